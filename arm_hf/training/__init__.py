@@ -1,0 +1,1 @@
+"""Presets, vocabularies, batches, losses and the `Trainer` run."""
