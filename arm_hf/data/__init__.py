@@ -1,0 +1,1 @@
+"""Files to datasets: chats, DSTC7, glossaries and replies."""

@@ -1,0 +1,123 @@
+"""Which approved reply a logged one was made from.
+
+A match needs every meaningful word of the approved reply, in order. Similarity alone would not do: "is available" and
+"is not available", or "more hotels" and "more flights", are near in any such measure.
+"""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+
+from rapidfuzz import fuzz
+from rapidfuzz.distance import OSA
+
+_PLACEHOLDER = re.compile(r"\{\{[^{}]{1,60}\}\}|\{[^{}]{0,60}\}|\[[^\W\d][\w .-]{0,40}\]|<[^\W\d][\w .-]{0,40}>")
+# Chinese and Japanese have no spaces, so each character counts as a word. Indic and Thai vowel signs are not in \w.
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|(?:[^\W\u3040-\u30ff\u3400-\u9fff]|[\u0900-\u0963\u0966-\u0e7f])+")
+_SPELLINGS = {
+    **{"can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not"},
+    **{"'m": " am", "'re": " are", "'ve": " have", "'ll": " will", "'": "", "thank you": "thanks"},
+    **{f"good {time}": "hello" for time in ("morning", "afternoon", "evening")},
+}
+_SPELLING = re.compile("|".join(f"{key}\\b" for key in _SPELLINGS))
+_GREETINGS = {"hi", "hello", "hey", "dear", "hallo", "hola", "bonjour"}
+_SIGN_OFFS = {"thanks", "cheers", "regards", "sincerely"}
+_FILLERS = _GREETINGS | _SIGN_OFFS | {"a", "an", "the", "and", "please", "just", "ok", "okay", "alright", "sure", "so"}
+_NEGATIONS = {"no", "not", "never", "cant", "dont", "wont", "isnt"}
+_OTHER_WORD = rf"(?:(?!(?:{'|'.join(sorted(_NEGATIONS))}) )\S+ )"
+
+
+def match_replies(logged: Sequence[str], approved: Sequence[str]) -> list[int | None]:
+    """For each logged reply, the index of the approved reply that it is, or None if it was typed freely.
+
+    Placeholders (`{name}`, `{{name}}`, `[NAME]`, `<name>`) may be filled in. Case, punctuation, a greeting, a sign-off
+    and a typo or two don't matter. Exact text always wins.
+    """
+    matcher = _Matcher(approved)
+    matches = {text: matcher.match(text) for text in set(logged)}
+    return [matches[text] for text in logged]
+
+
+class _Template:
+    """An approved reply, as the runs of meaningful words between its placeholders."""
+
+    def __init__(self, index: int, text: str) -> None:
+        self.index, self.text = index, text
+        runs = [_words(part) for part in _PLACEHOLDER.split(text)]
+        self.words = set(chain(*runs))
+        self.required = self.words - _FILLERS
+        self.runs = [_sentence(run) for run in runs]
+        self.length = sum(run.count(" ") for run in self.runs)
+        self.typos = 1 if self.length < 8 else 2
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        # A filled-in value may be about as long as the fixed text: the less is fixed, the less a match proves.
+        value = rf"(?!not )(?:\S+ ){{1,{self.length + 2}}}?"
+        first, *middle = self.runs
+        last = [value + middle.pop()] if middle else []
+        # Atomic groups keep a failing match from trying every way to fill every placeholder.
+        body = "".join([first, *(f"(?>{value}{run})" for run in middle if run), *last])
+        return re.compile(rf"(?P<before>{_OTHER_WORD}{{0,2}}?){body}(?P<after>{_OTHER_WORD}{{0,3}}?)")
+
+    def fits(self, words: list[str], unknown: set[str]) -> bool:
+        """Whether `words` are this reply. Only `unknown` words can be typos."""
+        missing = self.words.difference(words)
+        if len(missing & self.required) > self.typos:
+            return False
+        fixes = {word: right for word in sorted(unknown) for right in sorted(self.words) if _is_typo(word, right)}
+        fixes |= {word: right for word in fixes for right in sorted(missing) if _is_typo(word, right)}
+        for attempt in (words, [fixes.get(word, word) for word in words]) if fixes else (words,):
+            if match := self.pattern.fullmatch(_sentence(attempt)):
+                # Extra words pass only as the name in a greeting or a sign-off.
+                before, after = match["before"].count(" "), match["after"].count(" ")
+                greeted, signed = words[0] in _GREETINGS, not _SIGN_OFFS.isdisjoint(words[-after - 1 :])
+                if (greeted or not before) and (signed or not after) and before + after <= self.length:
+                    return True
+        return False
+
+
+class _Matcher:
+    def __init__(self, approved: Sequence[str]) -> None:
+        self.exact = {text: index for index, text in reversed(list(enumerate(approved)))}
+        templates = [_Template(index, text) for text, index in self.exact.items()]
+        self.by_words: dict[str, list[_Template]] = defaultdict(list)
+        self.by_rare_word: dict[str, list[_Template]] = defaultdict(list)
+        self.uses = Counter(word for template in templates for word in template.words)
+        for template in templates:
+            self.by_words[" ".join(_words(template.text))].append(template)
+            if template.length >= min(2, len(template.runs)):
+                # One rare word more than there may be typos, so that at least one is intact.
+                for word in sorted(template.required, key=lambda word: (self.uses[word], word))[: template.typos + 1]:
+                    self.by_rare_word[word].append(template)
+
+    def match(self, text: str) -> int | None:
+        if text in self.exact:
+            return self.exact[text]
+        if not (words := _words(text)):
+            return None
+        fitting = self.by_words.get(" ".join(words))
+        if not fitting:
+            present = set(words)
+            unknown = {word for word in present if word not in self.uses and word.isalpha()} - _NEGATIONS
+            nearby = set(chain.from_iterable(self.by_rare_word.get(word, ()) for word in present))
+            nearby = {template for template in nearby if len(template.required - present) <= len(unknown)}
+            fitting = [template for template in nearby if template.fits(words, unknown)]
+        best = max(fitting, key=lambda one: (one.length, fuzz.ratio(text, one.text), -one.index), default=None)
+        return best.index if best else None
+
+
+def _words(text: str) -> list[str]:
+    text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    return _WORD.findall(_SPELLING.sub(lambda match: _SPELLINGS[match[0]], text))
+
+
+def _sentence(words: list[str]) -> str:
+    return "".join(f"{word} " for word in words if word not in _FILLERS)
+
+
+def _is_typo(word: str, right: str) -> bool:
+    return max(len(word), len(right)) >= 3 and right.isalpha() and OSA.distance(word, right, score_cutoff=1) == 1
