@@ -9,7 +9,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 
 from rapidfuzz import fuzz
 from rapidfuzz.distance import OSA
@@ -18,15 +18,18 @@ _PLACEHOLDER = re.compile(r"\{\{[^{}]{1,60}\}\}|\{[^{}]{0,60}\}|\[[^\W\d][\w .-]
 # Chinese and Japanese have no spaces, so each character counts as a word. Indic and Thai vowel signs are not in \w.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|(?:[^\W\u3040-\u30ff\u3400-\u9fff]|[\u0900-\u0963\u0966-\u0e7f])+")
 _SPELLINGS = {
-    **{"can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not"},
-    **{"'m": " am", "'re": " are", "'ve": " have", "'ll": " will", "'": "", "thank you": "thanks"},
+    **dict.fromkeys(["can't", "cant", "cannot"], "can not"),
+    **dict.fromkeys(["won't", "wont"], "will not"),
+    **{f"{verb}n{end}": f"{verb} not" for verb in ("do", "does", "did", "is", "are", "was") for end in ("'t", "t")},
+    **{"i'm": "i am", "im": "i am", "i've": "i have", "ive": "i have", "you're": "you are", "youre": "you are"},
     **{f"good {time}": "hello" for time in ("morning", "afternoon", "evening")},
 }
-_SPELLING = re.compile("|".join(f"{key}\\b" for key in _SPELLINGS))
+_SPELLING = re.compile(rf"\b({'|'.join(_SPELLINGS)})\b")
 _GREETINGS = {"hi", "hello", "hey", "dear", "hallo", "hola", "bonjour"}
-_SIGN_OFFS = {"thanks", "cheers", "regards", "sincerely"}
-_FILLERS = _GREETINGS | _SIGN_OFFS | {"a", "an", "the", "and", "please", "just", "ok", "okay", "alright", "sure", "so"}
-_NEGATIONS = {"no", "not", "never", "cant", "dont", "wont", "isnt"}
+_SIGN_OFFS = {"thank", "thanks", "cheers", "regards", "sincerely"}
+_INTERJECTIONS = {"ok", "okay", "alright", "sure", "so", "great", "perfect", "please", "just"}
+_FILLERS = _GREETINGS | _SIGN_OFFS | _INTERJECTIONS | {"a", "an", "the", "and"}
+_NEGATIONS = {"no", "not", "never"}
 _OTHER_WORD = rf"(?:(?!(?:{'|'.join(sorted(_NEGATIONS))}) )\S+ )"
 
 
@@ -48,19 +51,19 @@ class _Template:
         self.index, self.text = index, text
         runs = [_words(part) for part in _PLACEHOLDER.split(text)]
         self.words = set(chain(*runs))
-        self.required = self.words - _FILLERS
         self.runs = [_sentence(run) for run in runs]
+        self.required = set("".join(self.runs).split())
         self.length = sum(run.count(" ") for run in self.runs)
         self.typos = 1 if self.length < 8 else 2
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
         # A filled-in value may be about as long as the fixed text: the less is fixed, the less a match proves.
-        value = rf"(?!not )(?:\S+ ){{1,{self.length + 2}}}?"
+        value = rf"(?!not )(?:\S+ ){{1,{max(3, self.length * 3 // 2 - 2)}}}"
         first, *middle = self.runs
         last = [value + middle.pop()] if middle else []
         # Atomic groups keep a failing match from trying every way to fill every placeholder.
-        body = "".join([first, *(f"(?>{value}{run})" for run in middle if run), *last])
+        body = "".join([first, *(f"(?>{value}?{run})" for run in middle if run), *last])
         return re.compile(rf"(?P<before>{_OTHER_WORD}{{0,2}}?){body}(?P<after>{_OTHER_WORD}{{0,3}}?)")
 
     def fits(self, words: list[str], unknown: set[str]) -> bool:
@@ -74,7 +77,7 @@ class _Template:
             if match := self.pattern.fullmatch(_sentence(attempt)):
                 # Extra words pass only as the name in a greeting or a sign-off.
                 before, after = match["before"].count(" "), match["after"].count(" ")
-                greeted, signed = words[0] in _GREETINGS, not _SIGN_OFFS.isdisjoint(words[-after - 1 :])
+                greeted, signed = not _GREETINGS.isdisjoint(words[:2]), not _SIGN_OFFS.isdisjoint(words[-after - 2 :])
                 if (greeted or not before) and (signed or not after) and before + after <= self.length:
                     return True
         return False
@@ -84,11 +87,11 @@ class _Matcher:
     def __init__(self, approved: Sequence[str]) -> None:
         self.exact = {text: index for index, text in reversed(list(enumerate(approved)))}
         templates = [_Template(index, text) for text, index in self.exact.items()]
-        self.by_words: dict[str, list[_Template]] = defaultdict(list)
+        self.by_letters: dict[str, list[_Template]] = defaultdict(list)
         self.by_rare_word: dict[str, list[_Template]] = defaultdict(list)
         self.uses = Counter(word for template in templates for word in template.words)
         for template in templates:
-            self.by_words[" ".join(_words(template.text))].append(template)
+            self.by_letters[_letters(_words(template.text))].append(template)
             if template.length >= min(2, len(template.runs)):
                 # One rare word more than there may be typos, so that at least one is intact.
                 for word in sorted(template.required, key=lambda word: (self.uses[word], word))[: template.typos + 1]:
@@ -99,7 +102,7 @@ class _Matcher:
             return self.exact[text]
         if not (words := _words(text)):
             return None
-        fitting = self.by_words.get(" ".join(words))
+        fitting = self.by_letters.get(_letters(words))
         if not fitting:
             present = set(words)
             unknown = {word for word in present if word not in self.uses and word.isalpha()} - _NEGATIONS
@@ -112,11 +115,18 @@ class _Matcher:
 
 def _words(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
-    return _WORD.findall(_SPELLING.sub(lambda match: _SPELLINGS[match[0]], text))
+    return _WORD.findall(_SPELLING.sub(lambda match: _SPELLINGS[match[0]], text).replace("'", ""))
+
+
+def _letters(words: list[str]) -> str:
+    """Without spaces, which typing often shifts. Numbers stay apart, so that 1.5 is not 15."""
+    return "".join(word if word.isalpha() else f" {word} " for word in words)
 
 
 def _sentence(words: list[str]) -> str:
-    return "".join(f"{word} " for word in words if word not in _FILLERS)
+    """The meaningful words, each followed by a space."""
+    pairs = pairwise(["", *words])
+    return "".join(f"{word} " for before, word in pairs if word not in _FILLERS and (before, word) != ("thank", "you"))
 
 
 def _is_typo(word: str, right: str) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -25,8 +26,9 @@ _GLYPHS = {
     **dict.fromkeys(["'", "aq", "oq", "cq", "Aq"], "'"),
     **dict.fromkeys(["dq", "lq", "rq"], '"'),
     **dict.fromkeys([" ", "~", "0"], " "),
-    **{"e": "\\", "\\": "\\", ".": ".", "_": "_"},
+    **{"e": "\\", "\\": "\\", ".": ".", "_": "_", "ss": "ß"},
 }
+_ACCENTS = {"`": "\u0300", "'": "\u0301", "^": "\u0302", "~": "\u0303", ":": "\u0308", ",": "\u0327"}
 _BREAKS = {"PP", "P", "LP", "TP", "IP", "HP", "SS", "sp", "nf", "Pp", "Ss", "Bl", "Bd"}
 _ALTERNATING_FONTS = {"BR", "RB", "IR", "RI", "BI", "IB"}
 _INLINE = {"B", "I", "SM", "Nm", "Ar", "Cm", "Dq", "Dv", "Em", "Ev", "Ic", "Li", "Pa", "Ql", "Sq", "Sy", "Fn", "Xr"}
@@ -132,4 +134,6 @@ def _roff_lines(source: str) -> Iterator[str]:
 
 def _glyph(escape: re.Match[str]) -> str:
     name = escape[1] or escape[2] or escape[3] or ""
+    if len(name) == 2 and name[0] in _ACCENTS and name[1].isalpha():
+        return unicodedata.normalize("NFC", name[1] + _ACCENTS[name[0]])
     return chr(int(name[1:], 16)) if re.fullmatch(r"u[0-9A-CEF][0-9A-F]{3}", name) else _GLYPHS.get(name, "")

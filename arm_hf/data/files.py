@@ -125,6 +125,8 @@ def _parsing(path: Path, line: int | None = None) -> Iterator[None]:
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         raise ValueError(f"{path}, line {line or error.lineno}: not valid JSON ({cause})") from None
+    except ValueError:
+        raise ValueError(f"{path}, line {line or 1}: the JSON holds a number with too many digits") from None
     except RecursionError:
         raise ValueError(f"{path}, line {line or 1}: the JSON is nested too deeply") from None
 

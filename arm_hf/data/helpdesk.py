@@ -5,6 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from dateutil import parser
@@ -126,16 +128,19 @@ def _by_time(tickets: list[list[_Entry]]) -> list[list[_Entry]]:
     dated = [(entry, match) for entries in tickets for entry in entries if (match := _DAY_AND_MONTH.search(entry.time))]
     day_first = any(int(match[1]) > 12 for _, match in dated)
     month_first = any(int(match[2]) > 12 for _, match in dated)
-    ordered = []
-    for entries in tickets:
-        ordered.append(sorted(entries, key=lambda entry: _seconds(entry, day_first)))
-        if dated and day_first == month_first:
-            other = sorted(entries, key=lambda entry: _seconds(entry, not day_first))
-            if unsure := next((one for one, two in zip(ordered[-1], other, strict=True) if one != two), None):
-                raise ValueError(
-                    f"{unsure.place}: day and month are ambiguous in {quoted(unsure.time)}; use YYYY-MM-DD"
-                )
+    ordered = _sorted(tickets, day_first)
+    if dated and day_first == month_first:
+        for one, other in zip(chain(*ordered), chain(*_sorted(tickets, not day_first)), strict=True):
+            if one != other:
+                raise ValueError(f"{one.place}: day and month are ambiguous in {quoted(one.time)}; use YYYY-MM-DD")
     return ordered
+
+
+def _sorted(tickets: list[list[_Entry]], day_first: bool) -> list[list[_Entry]]:
+    timed = [[(_seconds(entry, day_first), entry) for entry in entries] for entries in tickets]
+    # Messages of the same minute keep the file's order, which runs backwards in an export with the newest first.
+    backwards = sum(pairs[0][0] > pairs[-1][0] for pairs in timed) > sum(pairs[0][0] < pairs[-1][0] for pairs in timed)
+    return [[entry for _, entry in sorted(pairs[::-1] if backwards else pairs, key=itemgetter(0))] for pairs in timed]
 
 
 def _seconds(entry: _Entry, day_first: bool) -> float:

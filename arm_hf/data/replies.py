@@ -10,8 +10,8 @@ from arm_hf.data.tables import ONE_COLUMN, TABLE_EXTENSIONS, Columns, NoHeader, 
 logger = logging.getLogger("arm_hf")
 
 _COLUMNS = Columns({"text": ("reply", "response", "text")})
-_POOL_LINE = re.compile(r"[0-9A-Z]+\t[^\t]*")
-_HEADING = re.compile(r"\w+|(\w+ ){1,2}(repl(y|ies)|(response|text|answer|message|template)s?)", re.IGNORECASE)
+_POOL_LINE = re.compile(r"([A-Z]+|[^\W\d]*\d\w*)\t.*")
+_HEADING = re.compile(r"[^\W\d]\w*|(\w+ ){1,2}(repl(y|ies)|(response|text|answer|message|template)s?)", re.IGNORECASE)
 
 
 def read_replies(path: str | Path) -> list[dict[str, str]]:
@@ -27,8 +27,11 @@ def read_replies(path: str | Path) -> list[dict[str, str]]:
     elif extension(path) in TABLE_EXTENSIONS:
         replies = _table(path, list(read_lines(path)))
     else:
-        replies = [{"text": line.strip()} for line in read_lines(path)]
-    return [reply for reply in replies if reply["text"] or "id" in reply]
+        return [{"text": line.strip()} for line in read_lines(path) if line.strip()]
+    filled = [reply for reply in replies if reply["text"]]
+    if replies and not filled:
+        raise ValueError(f"{path}: every reply is empty")
+    return filled
 
 
 def _reply(place: str, record: object) -> dict[str, str]:
@@ -46,11 +49,11 @@ def _reply(place: str, record: object) -> dict[str, str]:
 
 def _table(path: Path, lines: list[str]) -> list[dict[str, str]]:
     try:
-        return [reply for place, row in table_records(path, _COLUMNS, lines) if (reply := _reply(place, row))["text"]]
+        return [_reply(place, row) for place, row in table_records(path, _COLUMNS, lines)]
     except NoHeader:
         filled = [line.rstrip("\n") for line in lines if line.strip()]
-        if filled and all(map(_POOL_LINE.fullmatch, filled)) and not filled[0].startswith("ID\t"):
-            return [{"text": text.strip(), "id": key} for key, text in (line.split("\t") for line in filled)]
+        if filled and _is_pool(filled):
+            return [{"text": text.strip(), "id": key} for key, text in (line.split("\t", 1) for line in filled)]
         if filled and _has_columns(filled):
             raise
     texts = [cells[0] for _, cells in split_rows(path, lines, ONE_COLUMN)]
@@ -60,6 +63,11 @@ def _table(path: Path, lines: list[str]) -> list[dict[str, str]]:
         )
         return [{"text": text} for text in texts[1:]]
     return [{"text": text} for text in texts]
+
+
+def _is_pool(lines: list[str]) -> bool:
+    """Whether every line is an id, a tab and a text, with no header above."""
+    return lines[0].count("\t") == 1 and not lines[0].startswith("ID\t") and all(map(_POOL_LINE.fullmatch, lines))
 
 
 def _has_columns(lines: list[str]) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from arm_hf.data.files import MAX_RECORD, Record, quoted, read_lines
 
 TABLE_EXTENSIONS = (".csv", ".tsv")
-SEPARATORS = ",;\t|"
+SEPARATORS = "\t;,|"
 ONE_COLUMN = "\0"  # a separator that no line holds
 HEADER_LINES = 30  # how far down a header may stand
 
