@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -59,14 +60,14 @@ def load_conversations(
     if "messages-so-far" in fields or "example-id" in fields:
         answers = read_answers(Path(answers_file)) if answers_file else None
         key = _fingerprint(origin, names, answers)
-        return _build(source, records, lambda *item: example_row(*item, answers, names), DSTC7_FEATURES, key)
+        return _build(source, records, partial(example_row, answers=answers, mapping=names), DSTC7_FEATURES, key)
     if answers_file:
         raise ValueError(f"{source}: not a DSTC7 file, so it takes no answers file")
     if _is_one_message(fields):
         if rows := ticket_rows(str(source), records, names):
             return Dataset.from_list(rows, features=CHAT_FEATURES)
         raise ValueError(f"{source}: holds no conversations")
-    return _build(source, records, lambda *item: chat_row(*item, names), CHAT_FEATURES, _fingerprint(origin, names))
+    return _build(source, records, partial(chat_row, mapping=names), CHAT_FEATURES, _fingerprint(origin, names))
 
 
 def _is_one_message(fields: Mapping[str, Any]) -> bool:
