@@ -1,0 +1,8 @@
+"""Given a conversation and candidate replies, says which reply should come next."""
+
+from arm_hf.loading import load
+from arm_hf.model.bank import ReplyBank
+from arm_hf.model.configuration_arm import ArmConfig
+from arm_hf.model.modeling_arm import ArmModel
+
+__all__ = ["ArmConfig", "ArmModel", "ReplyBank", "load"]

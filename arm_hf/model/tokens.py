@@ -7,7 +7,7 @@ no vocabulary holds.
 
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -46,6 +46,15 @@ class Tokens(NamedTuple):
         lengths = self.lengths[rows]
         return Tokens(self.codes[spans((self.starts() if starts is None else starts)[rows], lengths)], lengths)
 
+    def split(self, blocks: Iterable[slice]) -> Iterator["Tokens"]:
+        """The given consecutive ranges of texts."""
+        start = 0
+        for block in blocks:
+            lengths = self.lengths[block]
+            stop = start + int(lengths.sum())
+            yield Tokens(self.codes[start:stop], lengths)
+            start = stop
+
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """All positions of the given ranges, in order."""
@@ -64,16 +73,12 @@ def word_hash(word: str) -> int:
 
 
 class TextPacker(dict[str, bytes]):
-    """Tokenises word by word, and remembers a bounded number of words: several times faster than whole texts.
+    """Tokenises word by word, and remembers a bounded number of words: several times faster than whole texts."""
 
-    A text longer than `max_tokens` keeps its beginning and its end.
-    """
-
-    def __init__(self, tokenizer: Any, max_tokens: int) -> None:
-        self.backend = tokenizer.backend_tokenizer
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer, self.backend = tokenizer, tokenizer.backend_tokenizer
         self.backend.no_padding()
         self.backend.no_truncation()
-        self.max_tokens = max_tokens
         self.blank = array("q", [(tokenizer.pad_token_id or 0) | WORD_START]).tobytes()
 
     def __missing__(self, spaced: str) -> bytes:
@@ -91,8 +96,8 @@ class TextPacker(dict[str, bytes]):
             self[spaced] = packed
         return packed
 
-    def __call__(self, texts: Sequence[str], max_tokens: int | None = None) -> Tokens:
-        limit = min(max_tokens or self.max_tokens, self.max_tokens)
+    def __call__(self, texts: Sequence[str], limit: int) -> Tokens:
+        """A text of more than `limit` tokens keeps its beginning and its end."""
         characters, size, lookup = limit * _CHARACTERS_PER_TOKEN, limit // 2 * 8, self.__getitem__
         packed = []
         for text in texts:

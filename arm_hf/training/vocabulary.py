@@ -4,7 +4,6 @@ Logs hold personal data and models get shared, so a word joins a vocabulary only
 it, and never from an address or a long number.
 """
 
-import json
 import math
 import re
 from collections import Counter
@@ -60,10 +59,13 @@ def piece_tokenizer(pieces: Sequence[str]) -> PreTrainedTokenizerFast:
     return _wrap(backend, pre_tokenizers.Metaspace(START))
 
 
-def pieces_of(tokenizer: Any) -> list[str] | None:
-    """The pieces of a `piece_tokenizer` in the order of their ids; None for any other tokenizer."""
-    model = json.loads(tokenizer.backend_tokenizer.to_str())["model"]
-    return [piece for piece, _ in model["vocab"]] if model["type"] == "Unigram" else None
+def pieces_of(tokenizer: Any) -> list[str]:
+    """The pieces of a tokenizer in the order of their ids."""
+    return tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+
+
+def is_word(text: str) -> bool:
+    return _words(text) == [text] and START not in text
 
 
 def new_pieces(known: Sequence[str], words: Sequence[str]) -> list[str]:

@@ -1,0 +1,97 @@
+"""Conversations to examples with candidates."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from datasets import Dataset
+
+from arm_hf.data.approved import match_replies
+from arm_hf.model.conversation import ASSISTANT, Turn, to_turns
+
+CANDIDATES = 100
+_LONGEST_CONTEXT = 32  # turns; more than any model reads
+
+
+class Example(NamedTuple):
+    messages: list[dict[str, str]]
+    candidates: Sequence[str]  # the same object in all examples where one list serves them all
+    right: list[int]  # empty where no candidate is right
+
+
+def examples_in(record: Mapping[str, Any], approved: Mapping[str, str]) -> list[tuple[list[Turn], list[str]]]:
+    """Contexts with their right replies: a DSTC7 record's one, or one for each assistant turn of a chat.
+
+    `approved` maps logged replies to the approved ones that they stand for.
+    """
+    turns = to_turns(record["messages"])
+    if "answers" in record:
+        return [(turns, record["answers"])] if record["answers"] else []
+    return [
+        (turns[max(0, number - _LONGEST_CONTEXT) : number], [approved.get(text, text)])
+        for number, (role, text) in enumerate(turns)
+        if role == ASSISTANT and number
+    ]
+
+
+def match_approved(datasets: Iterable[Dataset], replies: Sequence[str]) -> dict[str, str]:
+    """The approved reply that each logged one stands for, where there is one."""
+    found = (answers for dataset in datasets for record in dataset for _, answers in examples_in(record, {}))
+    logged = list(dict.fromkeys(text for answers in found for text in answers))
+    matches = match_replies(logged, replies)
+    return {text: replies[match] for text, match in zip(logged, matches, strict=True) if match is not None}
+
+
+def build_examples(
+    conversations: Dataset, replies: Sequence[str] | None = None, limit: int | None = None
+) -> list[Example]:
+    """The examples to measure on, at most `limit` of them, always the same for the same data.
+
+    With `replies`, those are the candidates, and turns that match none of them are left out. Otherwise a DSTC7 example
+    has its own, and a chat's turn competes with 99 other replies of the file, drawn by how often they were sent.
+    """
+    random = np.random.default_rng(0)
+    is_dstc7 = "answers" in conversations.column_names
+    if is_dstc7 and not all(conversations["labelled"]):
+        raise ValueError("this DSTC7 file has no answers in it; give its answers file with --answers_file")
+    if limit and len(conversations) > limit:
+        conversations = conversations.select(np.sort(random.choice(len(conversations), limit, replace=False)))
+    if is_dstc7 and replies is None:
+        return [_own_candidates(record) for record in conversations]
+    shared = list(dict.fromkeys(replies or ()))
+    approved = match_approved([conversations], shared) if shared else {}
+    found = [(r["group"], context, answers) for r in conversations for context, answers in examples_in(r, approved)]
+    if replies is not None:
+        numbers = {text: number for number, text in enumerate(shared)}
+        examples = [
+            Example(_messages(c), shared, [numbers[a] for a in answers if a in numbers]) for _, c, answers in found
+        ]
+        examples = [example for example in examples if example.right]
+    else:
+        examples = _drawn_candidates(found, random)
+    if limit and len(examples) > limit:
+        return [examples[number] for number in np.sort(random.choice(len(examples), limit, replace=False))]
+    return examples
+
+
+def _messages(turns: Sequence[Turn]) -> list[dict[str, str]]:
+    return [{"role": "assistant" if role == ASSISTANT else "user", "content": text} for role, text in turns]
+
+
+def _own_candidates(record: Mapping[str, Any]) -> Example:
+    if not record["candidates"]:
+        raise ValueError(f"example {record['id']} has no candidates; give the pool with --replies_file")
+    ids = record["candidate_ids"]
+    return Example(record["messages"], record["candidates"], [ids.index(i) for i in record["answer_ids"] if i in ids])
+
+
+def _drawn_candidates(found: list[tuple[str, list[Turn], list[str]]], random: np.random.Generator) -> list[Example]:
+    counts = Counter(answers[0] for _, _, answers in found)
+    examples = []
+    for group, context, (right,) in found:
+        # A reply of the same thread may be right as well, unless it is a canned one that other threads use too.
+        drawn = (found[number] for number in random.choice(len(found), min(len(found), 10 * CANDIDATES), replace=False))
+        others = dict.fromkeys(text for g, _, (text,) in drawn if text != right and (g != group or counts[text] > 1))
+        examples.append(Example(_messages(context), [right, *list(others)[: CANDIDATES - 1]], [0]))
+    return examples

@@ -1,0 +1,173 @@
+"""The four stages that every model implements, and the tensor interface that `Trainer` calls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers.utils import ModelOutput
+
+from .checkpoint import Checkpoint
+from .configuration_ranker import RankerConfig
+from .conversation import USER, Turn
+from .glossary import Glossary
+from .packed import Packed
+from .tokens import TextPacker, Tokens
+
+
+@dataclass
+class RankingOutput(ModelOutput):
+    """`logits` is (contexts, replies). `shortlist_logits` is the same from vectors alone, where the model has them."""
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    shortlist_logits: Tensor | None = None
+
+
+class Knowledge(NamedTuple):
+    """One row for each token that is part of a keyword."""
+
+    positions: Tensor
+    descriptions: Tensor  # (rows, width)
+
+
+class Contexts(NamedTuple):
+    """Conversations as windows over shared turns."""
+
+    roles: Tensor  # (turns,)
+    vectors: Tensor  # (turns, any)
+    windows: Tensor  # (contexts, longest), turn numbers, oldest first, then -1
+
+
+def share_turns(windows: Sequence[Sequence[Turn]]) -> tuple[list[Turn], list[list[int]]]:
+    """The distinct turns, and each window as numbers into them, filled up with -1."""
+    numbers: dict[Turn, int] = {}
+    longest = max(map(len, windows))
+    rows = [[numbers.setdefault(turn, len(numbers)) for turn in w] + [-1] * (longest - len(w)) for w in windows]
+    return list(numbers), rows
+
+
+class Network(Checkpoint):
+    """Represent, prepare, match, accumulate. A text's encoding never depends on another text."""
+
+    main_input_name = "codes"
+    accepts_loss_kwargs = False
+
+    def __init__(self, config: RankerConfig) -> None:
+        super().__init__(config)
+        self._packer: TextPacker | None = None
+
+    def describe(self, descriptions: Packed) -> Tensor:
+        """(descriptions, width): the knowledge embeddings."""
+        raise NotImplementedError
+
+    def represent(self, texts: Packed, knowledge: Knowledge | None) -> Packed:
+        """Encodes texts, be they turns or replies."""
+        raise NotImplementedError
+
+    def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:
+        return turns
+
+    def prepare_replies(self, replies: Packed) -> Packed:
+        return replies
+
+    def match(self, turns: Packed, roles: Tensor, replies: Packed) -> Tensor:
+        """(turns, replies, width): the matching vector of every pair."""
+        raise NotImplementedError
+
+    def accumulate(self, matches: Tensor, windows: Tensor) -> Tensor:
+        """(contexts, replies): the logits from the matching vectors of each window's turns."""
+        raise NotImplementedError
+
+    def queries(self, contexts: Contexts) -> Tensor | None:
+        """(contexts, width), whose dot product with `keys` is added to the logit; None if the model has none."""
+        return None
+
+    def keys(self, reply_vectors: Tensor) -> Tensor:
+        """(replies, width): the vectors that a bank stores."""
+        return reply_vectors[:, :0]
+
+    def logits(self, matches: Tensor, windows: Tensor, queries: Tensor | None, reply_vectors: Tensor) -> Tensor:
+        logits = self.accumulate(matches, windows)
+        return logits if queries is None else logits.addmm(queries, self.keys(reply_vectors).T)
+
+    def matching_matrix(self, turn: Packed, roles: Tensor, reply: Packed) -> Tensor:
+        """(turn tokens, reply tokens) for one prepared pair."""
+        raise ValueError(f"{self.config.model_type} has no matching matrix to show")
+
+    def window(self, turns: Sequence[Turn]) -> Sequence[Turn]:
+        """The turns that the model reads."""
+        return turns[-self.config.max_turns :] or [(USER, "")]
+
+    def tokenize(self, texts: Sequence[str], max_tokens: int | None = None) -> Tokens:
+        if self.tokenizer is None:
+            raise ValueError("this model has no tokenizer; load a saved model, or set model.tokenizer")
+        if self._packer is None or self._packer.tokenizer is not self.tokenizer:
+            self._packer = TextPacker(self.tokenizer)
+        return self._packer(texts, min(max_tokens or self.config.max_tokens, self.config.max_tokens))
+
+    def inputs(
+        self, tokens: Tokens, turns: Sequence[Turn], windows: list[list[int]], glossaries: Sequence[Glossary]
+    ) -> dict[str, Tensor]:
+        """The arguments of `forward`. `tokens` holds the turns, then the replies."""
+        arrays: dict[str, Any] = {**tokens._asdict(), "roles": [role for role, _ in turns], "windows": windows}
+        descriptions: dict[str, int] = {}
+        mentions = {
+            position: descriptions.setdefault(glossary.descriptions[entry], len(descriptions))
+            for glossary in (glossaries if self.config.use_knowledge else ())
+            for position, entry in np.column_stack(glossary.find(tokens)).tolist()
+        }
+        if mentions:
+            described = self.tokenize(list(descriptions))
+            arrays.update(mentions=[list(mentions), list(mentions.values())])
+            arrays.update(description_codes=described.codes, description_lengths=described.lengths)
+        return {name: torch.as_tensor(array) for name, array in arrays.items()}
+
+    def forward(
+        self,
+        codes: Tensor,
+        lengths: Tensor,
+        roles: Tensor,
+        windows: Tensor,
+        mentions: Tensor | None = None,
+        description_codes: Tensor | None = None,
+        description_lengths: Tensor | None = None,
+        labels: Tensor | None = None,
+        logit_offsets: Tensor | None = None,
+    ) -> RankingOutput:
+        """Scores every context against every reply. `inputs` builds the arguments.
+
+        Args:
+            codes: (tokens,) The turns, then the replies, end to end.
+            lengths: (turns + replies,)
+            roles: (turns,) 0 for the user, 1 for the assistant.
+            windows: (contexts, longest) Each context's turn numbers, oldest first, then -1.
+            mentions: (2, keyword tokens) Positions in `codes`, and the description of each.
+            description_codes: (description tokens,)
+            description_lengths: (descriptions,)
+            labels: (contexts,) The right reply's number, or (contexts, replies) probabilities.
+            logit_offsets: (contexts, replies) Added to the logits in the loss: sampling corrections and masks.
+        """
+        knowledge = None
+        if mentions is not None and description_codes is not None and description_lengths is not None:
+            described = self.describe(Packed.of(description_codes, description_lengths))
+            knowledge = Knowledge(mentions[0], described.index_select(0, mentions[1]))
+        turns, replies = self.represent(Packed.of(codes, lengths), knowledge).split(
+            [len(roles), len(lengths) - len(roles)]
+        )
+        turns, replies = self.prepare_turns(turns, roles), self.prepare_replies(replies)
+        matches = self.match(turns, roles, replies)
+        with torch.autocast(codes.device.type, enabled=False):  # bfloat16 logits would tie
+            queries = self.queries(Contexts(roles, turns.vectors, windows))
+            logits = self.logits(matches.float(), windows, queries, replies.vectors)
+            shortlist_logits = None if queries is None else queries @ self.keys(replies.vectors).T
+        loss = None
+        if labels is not None:
+            loss = nn.functional.cross_entropy(logits if logit_offsets is None else logits + logit_offsets, labels)
+        return RankingOutput(loss=loss, logits=logits, shortlist_logits=shortlist_logits)
+
+    @torch.no_grad()
+    def _init_weights(self, module: nn.Module) -> None:
+        """Layers keep the start that their constructors gave them. Loading refuses a checkpoint that lacks a weight."""

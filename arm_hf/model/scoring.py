@@ -1,0 +1,145 @@
+"""Inference: runs a network's stages in blocks of bounded size, and reuses whatever it has computed before."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from hashlib import sha256
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .bank import Contents
+from .cache import Cache
+from .conversation import Turn
+from .glossary import Glossary
+from .network import Contexts, Knowledge, Network, share_turns
+from .packed import Packed
+from .tokens import Tokens
+
+CACHE_BYTES = 128 << 20
+_BLOCK_TOKENS, _BLOCK_REPLIES = 4096, 512
+
+
+def blocks(sizes: Sequence[int] | np.ndarray, limit: int) -> Iterator[slice]:
+    """Consecutive ranges whose sizes add up to at most `limit`, or that hold a single item."""
+    ends, start = np.cumsum(sizes), 0
+    while start < len(ends):
+        stop = max(start + 1, int(ends.searchsorted(limit + (ends[start - 1] if start else 0), "right")))
+        yield slice(start, stop)
+        start = stop
+
+
+class Weights:
+    """Identifies a network's weights as they are now."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._tensors = network, list(network.parameters())
+        self._seen = self._state()
+
+    def _state(self) -> list[object]:
+        return [self._network.tokenizer, self._tensors[0].data_ptr(), *[t._version for t in self._tensors]]
+
+    def changed(self) -> bool:
+        return self._state() != self._seen
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = sha256(str(self._network.config.max_tokens).encode())
+        for _, tensor in sorted(self._network.named_parameters()):
+            digest.update(tensor.detach().cpu().contiguous().numpy().data)
+        return digest.hexdigest()[:32]
+
+
+class Scorer:
+    """Holds all that depends on one state of the weights and the glossary. A change of either makes a new one."""
+
+    def __init__(self, network: Network, glossary: Glossary) -> None:
+        self.network, self.glossary, self.device = network, glossary, network.device
+        self.cache = Cache(CACHE_BYTES)
+        self._reads_glossary = network.config.use_knowledge and bool(glossary.entries)
+        self._descriptions: dict[int, Tensor] = {}
+
+    def tensor(self, values: object) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def _pack(self, tokens: Tokens) -> Packed:
+        return Packed.of(self.tensor(tokens.codes), self.tensor(tokens.lengths))
+
+    def _knowledge(self, tokens: Tokens) -> Knowledge | None:
+        if not self._reads_glossary:
+            return None
+        mentions = self.glossary.find(tokens)
+        if not (entries := mentions.entries.tolist()):
+            return None
+        if new := list(set(entries).difference(self._descriptions)):
+            described = self.network.tokenize([self.glossary.descriptions[entry] for entry in new])
+            self._descriptions.update(zip(new, self.network.describe(self._pack(described)), strict=True))
+        return Knowledge(self.tensor(mentions.positions), torch.stack([self._descriptions[e] for e in entries]))
+
+    def represent(self, tokens: Tokens) -> Packed:
+        return self.network.represent(self._pack(tokens), self._knowledge(tokens))
+
+    def replies(self, tokens: Tokens) -> Iterator[Packed]:
+        """The prepared replies, a block at a time."""
+        for block in tokens.split(blocks(np.maximum(tokens.lengths, _BLOCK_TOKENS // _BLOCK_REPLIES), _BLOCK_TOKENS)):
+            yield self.network.prepare_replies(self.represent(block))
+
+    def turns(self, turns: Sequence[Turn]) -> tuple[Packed, Tensor]:
+        """The prepared turns and their roles."""
+        found = [self.cache.get(turn) for turn in turns]
+        if new := [turn for turn, known in zip(turns, found, strict=True) if known is None]:
+            represented = self.represent(self.network.tokenize([text for _, text in new]))
+            prepared = self.network.prepare_turns(represented, self.tensor([role for role, _ in new]))
+            singles = iter(prepared.singles())
+            for number, turn in enumerate(turns):
+                if found[number] is None:
+                    found[number] = single = next(singles)
+                    self.cache.put(turn, single, single.nbytes + _text_bytes(turn))
+        roles = self.tensor([role for role, _ in turns])
+        return prepared if len(new) == len(turns) else Packed.join(found), roles
+
+    def against(self, windows: Sequence[Sequence[Turn]], replies: Iterator[Packed]) -> Tensor:
+        """(windows, replies) logits."""
+        distinct, numbers = share_turns(windows)
+        turns, roles = self.turns(distinct)
+        contexts = Contexts(roles, turns.vectors, self.tensor(numbers))
+        return self._score(turns, contexts, self.network.queries(contexts), replies)
+
+    def _score(self, turns: Packed, contexts: Contexts, queries: Tensor | None, replies: Iterator[Packed]) -> Tensor:
+        match, logits = self.network.match, self.network.logits
+        return _cat([logits(match(turns, contexts.roles, r), contexts.windows, queries, r.vectors) for r in replies], 1)
+
+    def against_bank(self, windows: Sequence[Sequence[Turn]], bank: Contents) -> Tensor:
+        """As `against`, but keeps the bank's token states, and each turn's matches with them."""
+        if (replies := self.cache.get(bank.key)) is None:
+            replies = list(self.replies(bank.tokens))
+            self.cache.put(bank.key, replies, sum(block.nbytes for block in replies))
+        distinct, numbers = share_turns(windows)
+        found = {turn: self.cache.get((bank.key, turn)) for turn in distinct}
+        if new := [turn for turn, known in found.items() if known is None]:
+            turns, roles = self.turns(new)
+            matches = _cat([self.network.match(turns, roles, block) for block in replies], 1)
+            for turn, match, vector in zip(new, matches, turns.vectors, strict=True):
+                found[turn] = match.clone(), vector.clone()
+                self.cache.put((bank.key, turn), found[turn], match.nbytes + vector.nbytes + _text_bytes(turn))
+        matches, vectors = map(torch.stack, zip(*found.values(), strict=True))
+        contexts = Contexts(self.tensor([role for role, _ in distinct]), vectors, self.tensor(numbers))
+        reply_vectors = _cat([block.vectors for block in replies], 0)
+        return self.network.logits(matches, contexts.windows, self.network.queries(contexts), reply_vectors)
+
+    def against_shortlist(self, window: Sequence[Turn], bank: Contents, count: int) -> tuple[np.ndarray, Tensor]:
+        """The `count` rows nearest to the context vector, and their (1, count) logits."""
+        turns, roles = self.turns(window)
+        contexts = Contexts(roles, turns.vectors, self.tensor([list(range(len(window)))]))
+        query = self.network.queries(contexts)
+        assert query is not None, "config.shortlist needs a model with context vectors"
+        rows = bank.nearest(query[0], count)
+        return rows, self._score(turns, contexts, query, self.replies(bank.tokens.select(rows, bank.starts)))
+
+
+def _cat(parts: list[Tensor], axis: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
+
+
+def _text_bytes(turn: Turn) -> int:
+    return turn[1].__sizeof__()

@@ -1,0 +1,34 @@
+"""The training objective."""
+
+from torch import Tensor
+from torch.nn import functional
+
+from arm_hf.model.network import RankingOutput
+
+_SHORTLIST_WEIGHT, _ABSOLUTE_WEIGHT = 0.3, 0.3
+_TEACHER_SHARE, _TEMPERATURE = 0.7, 1.5
+_SHORTLIST_SCALE = 1.5
+_EVEN_ODDS = 8.0  # the logit of a reply that is as likely right as wrong
+
+
+def ranking_loss(output: RankingOutput, labels: Tensor, offsets: Tensor, teacher_logits: Tensor | None) -> Tensor:
+    """A softmax over the batch's replies, for the full logits and for the shortlist's."""
+    assert output.logits is not None
+
+    def softmax_loss(logits: Tensor) -> Tensor:
+        loss = functional.cross_entropy(logits + offsets, labels)
+        if teacher_logits is None:
+            return loss
+        known = teacher_logits.shape[1]  # rewordings come last, and the teacher has not seen them
+        wanted = ((teacher_logits + offsets[:, :known]) / _TEMPERATURE).softmax(1)
+        imitation = functional.cross_entropy((logits + offsets)[:, :known] / _TEMPERATURE, wanted)
+        return (1 - _TEACHER_SHARE) * loss + _TEACHER_SHARE * _TEMPERATURE**2 * imitation
+
+    # A softmax ignores a shift of all of a context's logits, but a threshold needs them on one scale.
+    right = functional.one_hot(labels, offsets.shape[1]).float()
+    odds = output.logits + offsets - _EVEN_ODDS
+    absolute = functional.binary_cross_entropy_with_logits(odds, right, reduction="sum") / len(labels)
+    loss = softmax_loss(output.logits) + _ABSOLUTE_WEIGHT * absolute
+    if output.shortlist_logits is None:
+        return loss
+    return loss + _SHORTLIST_WEIGHT * softmax_loss(output.shortlist_logits * _SHORTLIST_SCALE)

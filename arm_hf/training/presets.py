@@ -1,0 +1,61 @@
+"""What each `--preset` builds, and how it is trained unless flags say otherwise."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from arm_hf.model.modeling_arm import ArmModel
+from arm_hf.model.ranker import Ranker
+
+
+@dataclass(frozen=True)
+class Preset:
+    """
+    Args:
+        inputs: What represents a token: a table of word "pieces", word2vec "words", or a "backbone".
+        batch_size: In rows; a row is up to six successive examples of one conversation.
+        rates: Learning rates, as multiples of `learning_rate`, for parameters whose names hold the key.
+        steps: Small data is repeated until about this many steps are made, within `epochs`.
+        epochs: The fewest and the most.
+    """
+
+    model_class: type[Ranker]
+    inputs: Literal["pieces", "words", "backbone"]
+    config: dict[str, Any] = field(default_factory=dict)
+    learning_rate: float = 2e-3
+    batch_size: int = 32
+    rates: dict[str, float] = field(default_factory=dict)
+    steps: int = 1500
+    epochs: tuple[int, int] = (2, 10)
+
+
+_PAPER = Preset(
+    ArmModel,
+    "words",
+    {
+        "encoder": "gru",
+        "hidden_size": 200,
+        "num_heads": 4,
+        "head_size": 50,
+        "match_size": 50,
+        "max_tokens": 50,
+        "dropout": 0.5,
+    },
+    learning_rate=5e-4,
+    batch_size=6,
+)
+
+PRESETS = {
+    "arm": Preset(ArmModel, "pieces", rates={".table.": 15, "log_idf": 0.5}),
+    "arm-minilm": Preset(
+        ArmModel,
+        "backbone",
+        {"encoder": "backbone", "num_heads": 4, "dropout": 0.1},
+        learning_rate=1.5e-3,
+        rates={"backbone.model.": 0.08, "word_embeddings": 0.4, "log_idf": 0.5},
+        steps=500,
+        epochs=(2, 5),
+    ),
+    "arm-paper": _PAPER,
+    "arm-s": replace(_PAPER, config={**_PAPER.config, "separate_encoders": False}),
+    "arm-k": replace(_PAPER, config={**_PAPER.config, "use_knowledge": False}),
+}
