@@ -8,6 +8,9 @@ import numpy as np
 from datasets import Dataset
 
 from arm_hf.data.approved import match_replies
+from arm_hf.data.conversations import load_conversations
+from arm_hf.data.files import located
+from arm_hf.data.replies import read_replies
 from arm_hf.model.conversation import ASSISTANT, Turn, to_turns
 
 CANDIDATES = 100
@@ -43,14 +46,41 @@ def match_approved(datasets: Iterable[Dataset], replies: Sequence[str]) -> dict[
     return {text: replies[match] for text, match in zip(logged, matches, strict=True) if match is not None}
 
 
+def load_examples(
+    source: str,
+    answers_file: str | None = None,
+    replies_file: str | None = None,
+    mapping: Mapping[str, str] | None = None,
+) -> list[Example]:
+    return build_examples(source, load_conversations(source, answers_file, mapping), reply_texts(replies_file))
+
+
+def reply_texts(replies_file: str | None) -> list[str] | None:
+    if replies_file is None:
+        return None
+    if not (replies := read_replies(replies_file)):
+        raise ValueError(f"{replies_file}: holds no replies")
+    return [reply["text"] for reply in replies]
+
+
 def build_examples(
-    conversations: Dataset, replies: Sequence[str] | None = None, limit: int | None = None
+    source: str, conversations: Dataset, replies: Sequence[str] | None = None, limit: int | None = None
 ) -> list[Example]:
     """The examples to measure on, at most `limit` of them, always the same for the same data.
 
     With `replies`, those are the candidates, and turns that match none of them are left out. Otherwise a DSTC7 example
     has its own, and a chat's turn competes with 99 other replies of the file, drawn by how often they were sent.
     """
+    with located(source):
+        examples = _examples(conversations, replies, limit)
+        if not any(example.right for example in examples):
+            raise ValueError(
+                "holds no reply " + ("that matches the replies file" if replies else "that follows a message")
+            )
+    return examples
+
+
+def _examples(conversations: Dataset, replies: Sequence[str] | None = None, limit: int | None = None) -> list[Example]:
     random = np.random.default_rng(0)
     is_dstc7 = "answers" in conversations.column_names
     if is_dstc7 and not all(conversations["labelled"]):

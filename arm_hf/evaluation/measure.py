@@ -8,7 +8,13 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
 
 from arm_hf.evaluation.examples import Example
-from arm_hf.evaluation.metrics import expected_calibration_error, rank_of, ranking_metrics
+from arm_hf.evaluation.metrics import (
+    average_precision,
+    expected_calibration_error,
+    official_average_precision,
+    rank_of,
+    ranking_metrics,
+)
 from arm_hf.model.ranker import Ranker
 
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -54,14 +60,23 @@ def abstention_auc(scores: Sequence[np.ndarray], examples: Sequence[Example]) ->
     )
 
 
-def summarise(scores: Sequence[np.ndarray], examples: Sequence[Example]) -> dict[str, Any]:
+def summarise(scores: Sequence[np.ndarray], examples: Sequence[Example], baseline: bool = False) -> dict[str, Any]:
     """Ranking metrics over the examples that have a right reply, and what each threshold on the top score would do."""
     ranks, top = ranks_of(scores, examples), np.array([row.max() for row in scores])
     answerable, correct, wrong = np.isfinite(ranks), ranks == 1, top_without_right(scores, examples)
+    more: dict[str, float] = {}
+    if any(len(example.right) > 1 for example in examples):
+        for name, precision in (("map", average_precision), ("official_map", official_average_precision)):
+            more[name] = float(
+                np.mean([precision(s, e.right) for s, e in zip(scores, examples, strict=True) if e.right])
+            )
+    if baseline:
+        more["tfidf_r@1"] = float((ranks_of(tfidf_scores(examples), examples)[answerable] == 1).mean())
     return {
         "examples": int(answerable.sum()),
         "candidates": int(np.median([len(row) for row in scores])),
         **ranking_metrics(ranks[answerable]),
+        **more,
         "calibration_error": expected_calibration_error(top, correct),
         "thresholds": [
             {

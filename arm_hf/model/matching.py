@@ -104,7 +104,7 @@ class PooledMatcher(ByRole):
             self.summary[2].weight *= 0.1
 
     def pool(self, texts: Packed) -> tuple[Tensor, Tensor, Tensor]:
-        """Each token's weights, which sum to 1 in its text; each text's mean state; and the log of its total weights."""
+        """Each token's weights, which sum to 1 in its text; each text's mean state; the log of its total weights."""
         rarity = self.log_idf.index_select(0, texts.codes & ID_MASK)[:, None] * self.idf_powers
         weights = rarity.add(self.salience(texts.states), alpha=0.25).clamp(-30, 30).exp()
         totals = texts.sum(weights)

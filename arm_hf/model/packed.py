@@ -107,9 +107,8 @@ def text_maxima(values: Tensor, texts: Packed) -> Tensor:
     # Flat rows and an expanded index take the vectorised path of `scatter_reduce`.
     rows = (texts.owner + torch.arange(0, heads * count, count, device=values.device)[:, None]).view(-1, 1)
     maxima = values.new_full((heads * count, width), -torch.inf)
-    return maxima.scatter_reduce_(0, rows.expand(-1, width), values.reshape(-1, width), "amax").view(
-        heads, count, width
-    )
+    maxima.scatter_reduce_(0, rows.expand(-1, width), values.flatten(0, 1), "amax")
+    return maxima.view(heads, count, width)
 
 
 def _both_maxima(a: Tensor, b: Tensor, texts_a: Packed, texts_b: Packed, mark: bool) -> tuple[Tensor, Tensor]:

@@ -57,7 +57,7 @@ def _checkpoints(folder: Path) -> list[Path]:
 
 
 def _is_complete(checkpoint: Path) -> bool:
-    """`Trainer` writes its state last. A kill while it deletes an old checkpoint can leave that file without the rest."""
+    """`Trainer` writes its state last. A kill while it deletes an old checkpoint can leave that file alone."""
     try:
         json.loads((checkpoint / "trainer_state.json").read_bytes())
     except (OSError, ValueError):

@@ -17,9 +17,8 @@ from transformers import HfArgumentParser, TrainingArguments, set_seed
 
 from arm_hf.data.conversations import load_conversations
 from arm_hf.data.knowledge import load_knowledge
-from arm_hf.data.replies import read_replies
-from arm_hf.evaluation.examples import Example, build_examples, match_approved
-from arm_hf.evaluation.measure import ranks_of, summarise, tfidf_scores
+from arm_hf.evaluation.examples import Example, build_examples, match_approved, reply_texts
+from arm_hf.evaluation.measure import summarise
 from arm_hf.model.ranker import Ranker
 from arm_hf.training import output_dir
 from arm_hf.training.batches import Collator, Rows, Teacher
@@ -53,7 +52,7 @@ class Options:
 
 
 def train(options: Options, flags: Sequence[str] = (), teacher: Teacher | None = None) -> tuple[Ranker, dict[str, Any]]:
-    """Trains, calibrates and saves. `flags` are those of `TrainingArguments`. Returns the model and its measurements."""
+    """Trains, calibrates and saves. `flags` are those of `TrainingArguments`. Returns the model and its figures."""
     if options.preset not in PRESETS:
         raise ValueError(f"unknown preset {options.preset!r}; choose from {', '.join(PRESETS)}")
     preset, folder = PRESETS[options.preset], Path(options.output_dir)
@@ -85,9 +84,7 @@ def train(options: Options, flags: Sequence[str] = (), teacher: Teacher | None =
 
     logits = trainer.logits(examples)
     calibrate(model.eval(), logits, examples)
-    measured = summarise([model.scores(row) for row in logits], examples)
-    if options.replies_file:
-        measured["tfidf_r@1"] = float((ranks_of(tfidf_scores(examples), examples) == 1).mean())
+    measured = summarise([model.scores(row) for row in logits], examples, baseline=bool(options.replies_file))
     model.card = model_card(
         model, Facts(options.preset, rows.examples, trainer.state.epoch, seconds, bool(checkpoint)), measured
     )
@@ -152,9 +149,7 @@ def _fill_schedule(args: TrainingArguments, preset: Preset, rows: int) -> None:
 
 
 def _read_data(options: Options) -> tuple[Rows, list[Example]]:
-    replies = None
-    if options.replies_file and not (replies := [reply["text"] for reply in read_replies(options.replies_file)]):
-        raise ValueError(f"{options.replies_file}: holds no replies")
+    replies = reply_texts(options.replies_file)
     conversations = load_conversations(options.train_file, mapping=options.mapping)
     if options.validation_file:
         validation = load_conversations(options.validation_file, options.answers_file, options.mapping)
@@ -163,10 +158,7 @@ def _read_data(options: Options) -> tuple[Rows, list[Example]]:
     rows = Rows(conversations, match_approved([conversations], replies) if replies else {})
     if len(rows.counts) < 2:
         raise ValueError(f"{options.train_file}: training needs at least two different replies that follow a message")
-    examples = build_examples(validation, replies, VALIDATION_EXAMPLES)
-    if not any(example.right for example in examples):
-        wanted = f"that matches a reply in {options.replies_file}" if replies else "after a first message"
-        raise ValueError(f"{options.validation_file or options.train_file}: no reply to validate on {wanted}")
+    examples = build_examples(options.validation_file or options.train_file, validation, replies, VALIDATION_EXAMPLES)
     logger.info("Training on %d examples, validating on %d", rows.examples, len(examples))
     return rows, examples
 

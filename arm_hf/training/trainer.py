@@ -15,7 +15,7 @@ from arm_hf.training.losses import ranking_loss
 
 
 class RankingTrainer(Trainer):
-    """`eval_dataset` is a list of examples. `rates` multiplies the learning rate where a parameter's name holds a key."""
+    """`eval_dataset` is a list of examples, and `rates` is a preset's."""
 
     def __init__(self, *args: Any, rates: dict[str, float], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
