@@ -74,7 +74,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--preset", choices=PRESETS, default="arm", metavar="PRESET", help=f"{', '.join(PRESETS)} (default: arm)")
     add("--model_name_or_path", help="a model to go on from, or a Hugging Face encoder to build on")
     add("--config", type=_setting, action="append", default=[], metavar="FIELD=VALUE", help="set a config field")
-    add("--minutes", type=float, help="train for this long, and not for a number of epochs")
     add("--overwrite_output_dir", action="store_true", help="replace a finished model, or another unfinished run")
     add("--push_to_hub", action="store_true", help="upload the finished model")
     add("--hub_model_id", help="the repository to upload to (default: the output folder's name)")
