@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from accelerate.utils import broadcast_object_list
 from datasets import Dataset
-from transformers import HfArgumentParser, TrainingArguments, set_seed
+from transformers import HfArgumentParser, TrainerCallback, TrainingArguments, set_seed
 
 from arm_hf.data.conversations import load_conversations
 from arm_hf.data.knowledge import load_knowledge
@@ -51,7 +51,12 @@ class Options:
     overwrite_output_dir: bool = False
 
 
-def train(options: Options, flags: Sequence[str] = (), teacher: Teacher | None = None) -> tuple[Ranker, dict[str, Any]]:
+def train(
+    options: Options,
+    flags: Sequence[str] = (),
+    teacher: Teacher | None = None,
+    callbacks: Sequence[TrainerCallback] = (),
+) -> tuple[Ranker, dict[str, Any]]:
     """Trains, calibrates and saves. `flags` are those of `TrainingArguments`. Returns the model and its figures."""
     if options.preset not in PRESETS:
         raise ValueError(f"unknown preset {options.preset!r}; choose from {', '.join(PRESETS)}")
@@ -76,6 +81,7 @@ def train(options: Options, flags: Sequence[str] = (), teacher: Teacher | None =
         data_collator=Collator(model, rows, augment=preset.inputs != "words", teacher=teacher),
         train_dataset=rows,
         eval_dataset=examples,
+        callbacks=list(callbacks),
         rates=preset.rates,
     )
     started = time.monotonic()
