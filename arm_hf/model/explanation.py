@@ -41,7 +41,7 @@ def explain(scorer: Scorer, window: Sequence[Turn], reply: str, to_scores: Calla
         {
             "keyword": keyword,
             "description": glossary.entries[keyword],
-            "effect": full - score(Scorer(network, Glossary({k: glossary.entries[k] for k in others})), window),
+            "effect": full - score(Scorer(scorer.weights, Glossary({k: glossary.entries[k] for k in others})), window),
         }
         for keyword, others in _entries_used(network, glossary, [reply, *(text for _, text in window)])
     ]

@@ -1,18 +1,29 @@
 """Blocks that several models share."""
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from .packed import round_rows
 
 
-class TokenLinear(nn.Linear):
-    """A linear layer over packed tokens."""
+def full_precision(values: Tensor) -> AbstractContextManager[Any]:
+    """Switches autocast off. Costs nothing where it is off already."""
+    device = values.device.type
+    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
 
+
+def token_linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A linear map of packed tokens, with a float32 result under autocast too."""
+    mapped = nn.functional.linear(round_rows(values), weight, bias)
+    return mapped if mapped.dtype == torch.float32 else mapped[: len(values)].float()
+
+
+class TokenLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if not torch.is_autocast_enabled(input.device.type):
-            return super().forward(input)
-        return super().forward(round_rows(input))[: len(input)].float()
+        return token_linear(input, self.weight, self.bias)
 
 
 class MatrixCNN(nn.Module):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .configuration_arm import ArmConfig
-from .layers import MatrixCNN, TokenLinear, unit
+from .layers import MatrixCNN, TokenLinear, full_precision, unit
 from .packed import Packed, best_matches, text_maxima
 from .tokens import ID_MASK
 
@@ -125,7 +125,7 @@ class PooledMatcher(ByRole):
 
     def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:
         states = self._unit_heads(self.pick(self.turn_transfer(turns.states), roles[turns.owner]))
-        with torch.autocast(states.device.type, enabled=False):
+        with full_precision(states):
             weights, vectors, features = self._summarise(turns)
             vectors = torch.cat(
                 [self.pick(self.vector_transfer(vectors), roles), self.pick(self.turn_bias(features), roles)], 1
@@ -134,7 +134,7 @@ class PooledMatcher(ByRole):
 
     def prepare_replies(self, replies: Packed) -> Packed:
         states = self._unit_heads(replies.states[:, : self.heads * self.head_size])
-        with torch.autocast(states.device.type, enabled=False):
+        with full_precision(states):
             weights, vectors, features = self._summarise(replies)
             vectors = torch.cat([vectors, self.reply_bias(features)], 1)
         return replies._replace(states=states, weights=weights, vectors=vectors)
@@ -161,7 +161,7 @@ class PooledMatcher(ByRole):
     def forward(self, turns: Packed, roles: Tensor, replies: Packed) -> Tensor:
         cosines = best_matches(self.by_head(turns.states), self.by_head(replies.states), turns, replies)
         in_turns, in_replies = map(torch.cat, zip(cosines, self._identical(turns, replies), strict=True))
-        with torch.autocast(roles.device.type, enabled=False):
+        with full_precision(roles):
             (turn_vectors, turn_bias), (reply_vectors, reply_bias) = (
                 texts.vectors.tensor_split([self.width], 1) for texts in (turns, replies)
             )

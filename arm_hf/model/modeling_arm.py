@@ -1,10 +1,13 @@
 """The adaptive response matching network (Wang and Fang, NLDB 2020)."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from .configuration_arm import ArmConfig
-from .layers import last_states, unit
+from .layers import full_precision, last_states, unit
 from .matching import PooledMatcher, SoftmaxMatcher
 from .network import Contexts, Knowledge
 from .packed import Packed
@@ -60,15 +63,30 @@ class ArmModel(Ranker):
         return backbone.model.get_input_embeddings() if backbone else self.encoder.table
 
     def describe(self, descriptions: Packed) -> Tensor:
+        assert self.knowledge is not None
         states = self.encoder(descriptions)
         if isinstance(self.matcher, SoftmaxMatcher):
-            return descriptions.last(states)
-        with torch.autocast(states.device.type, enabled=False):
-            return self.matcher.pool(descriptions._replace(states=states))[1] * self.config.hidden_size**0.5
+            return self.knowledge.described(descriptions.last(states))
+        with full_precision(states):
+            means = self.matcher.pool(descriptions._replace(states=states))[1]
+        return self.knowledge.described(means * self.config.hidden_size**0.5)
 
-    def represent(self, texts: Packed, knowledge: Knowledge | None) -> Packed:
-        states = self.encoder(texts)
-        return texts._replace(states=self.knowledge(states, knowledge) if self.knowledge and knowledge else states)
+    def represent(
+        self,
+        texts: Packed,
+        knowledge: Knowledge | None,
+        taps: tuple[Tensor, Tensor] | None = None,
+        gate: Tensor | None = None,
+    ) -> Packed:
+        states = self.encoder(texts, taps) if taps else self.encoder(texts)
+        return texts._replace(
+            states=self.knowledge(states, knowledge, gate) if knowledge and self.knowledge else states
+        )
+
+    def frozen_represent(self) -> Callable[[Packed, Knowledge | None], Packed]:
+        has_table = isinstance(self.encoder, PieceEncoder) and self.encoder.backbone is None
+        taps = self.encoder.folded_taps() if has_table else None
+        return partial(self.represent, taps=taps, gate=self.knowledge.state_weight() if self.knowledge else None)
 
     def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:
         return self.matcher.prepare_turns(turns, roles)

@@ -1,6 +1,6 @@
 """The four stages that every model implements, and the tensor interface that `Trainer` calls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from .checkpoint import Checkpoint
 from .configuration_ranker import RankerConfig
 from .conversation import USER, Turn
 from .glossary import Glossary
+from .layers import full_precision
 from .packed import Packed
 from .tokens import TextPacker, Tokens
 
@@ -60,12 +61,16 @@ class Network(Checkpoint):
         self._packer: TextPacker | None = None
 
     def describe(self, descriptions: Packed) -> Tensor:
-        """(descriptions, width): the knowledge embeddings."""
+        """(descriptions, width): what `represent` is given at each keyword."""
         raise NotImplementedError
 
     def represent(self, texts: Packed, knowledge: Knowledge | None) -> Packed:
         """Encodes texts, be they turns or replies."""
         raise NotImplementedError
+
+    def frozen_represent(self) -> Callable[[Packed, Knowledge | None], Packed]:
+        """`represent` for the weights as they are now, with whatever can be computed ahead."""
+        return self.represent
 
     def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:
         return turns
@@ -159,7 +164,7 @@ class Network(Checkpoint):
         )
         turns, replies = self.prepare_turns(turns, roles), self.prepare_replies(replies)
         matches = self.match(turns, roles, replies)
-        with torch.autocast(codes.device.type, enabled=False):  # bfloat16 logits would tie
+        with full_precision(codes):  # bfloat16 logits would tie
             queries = self.queries(Contexts(roles, turns.vectors, windows))
             logits = self.logits(matches.float(), windows, queries, replies.vectors)
             shortlist_logits = None if queries is None else queries @ self.keys(replies.vectors).T

@@ -16,6 +16,7 @@ from .configuration_ranker import RankerConfig
 from .conversation import Conversation, Turn, to_turns
 from .explanation import explain
 from .glossary import Glossary
+from .layers import full_precision
 from .network import Network
 from .packed import Packed
 from .scoring import Scorer, Weights, blocks
@@ -184,11 +185,11 @@ class Ranker(Network):
             finally:
                 self.train()
             return
-        self._current_weights()
+        weights = self._current_weights()
         scorer, glossary = self._scorer, glossary or self.glossary
-        if scorer is None or scorer.glossary is not glossary:
-            scorer = self._scorer = Scorer(self, glossary)
-        with torch.inference_mode(), torch.autocast(scorer.device.type, enabled=False):
+        if scorer is None or scorer.weights is not weights or scorer.glossary is not glossary:
+            scorer = self._scorer = Scorer(weights, glossary)
+        with torch.inference_mode(), full_precision(weights.tensors[0]):
             yield scorer
 
     def _forget(self) -> None:

@@ -6,12 +6,13 @@ from torch import Tensor, nn
 from transformers import AutoModel
 
 from .configuration_arm import ArmConfig
-from .layers import TokenLinear
+from .layers import TokenLinear, token_linear
 from .network import Knowledge
 from .packed import Packed
 from .tokens import ID_MASK, SHAPE_SHIFT, SHAPES
 
-_BACKBONE_TOKENS = 768  # in one call of the backbone
+_BACKBONE_TOKENS = 2048  # in one call of the backbone
+_GROUP_LENGTHS = np.array([10, 16, 24, 34, 48, 72, 136, 200, 300])  # texts between two of these share a call
 
 
 class KnowledgeGate(nn.Module):
@@ -19,14 +20,29 @@ class KnowledgeGate(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.gate, self.fusion = TokenLinear(3 * width, width), TokenLinear(3 * width, width)
+        self.gate, self.fusion = nn.Linear(3 * width, width), nn.Linear(3 * width, width)
         with torch.no_grad():  # a keyword starts as a blend of itself and its description
             self.fusion.weight.mul_(0.1)[:, width : 2 * width] += torch.eye(width)
 
-    def forward(self, states: Tensor, knowledge: Knowledge) -> Tensor:
-        own, described = states.index_select(0, knowledge.positions), knowledge.descriptions
-        joined = torch.cat([own, described, own - described], 1)
-        fused = torch.lerp(self.fusion(joined).tanh(), own, self.gate(joined).sigmoid())
+    def _thirds(self) -> tuple[Tensor, ...]:
+        """W [h; k; h - k] = (W1 + W3) h + (W2 - W3) k, so a description's share is computed once."""
+        return torch.cat([self.gate.weight, self.fusion.weight]).chunk(3, 1)
+
+    def state_weight(self) -> Tensor:
+        first, _, third = self._thirds()
+        return first + third
+
+    def described(self, embeddings: Tensor) -> Tensor:
+        _, second, third = self._thirds()
+        return token_linear(embeddings, second - third, torch.cat([self.gate.bias, self.fusion.bias]))
+
+    def forward(self, states: Tensor, knowledge: Knowledge, state_weight: Tensor | None = None) -> Tensor:
+        own, weight = (
+            states.index_select(0, knowledge.positions),
+            self.state_weight() if state_weight is None else state_weight,
+        )
+        gate, fusion = token_linear(own, weight).add_(knowledge.descriptions).chunk(2, 1)
+        fused = torch.lerp(fusion.tanh(), own, gate.sigmoid())
         write = states.index_copy if states.requires_grad else states.index_copy_
         return write(0, knowledge.positions, fused)
 
@@ -56,8 +72,9 @@ class Backbone(nn.Module):
     def forward(self, ids: Tensor, texts: Packed) -> Tensor:
         device, before = ids.device, len(self.prefix)
         lengths = texts.lengths.cpu().numpy() + before + len(self.suffix)
-        widths = np.where(lengths <= 48, -(-lengths // 8) * 8, -(-lengths // 16) * 16)
-        widths = np.minimum(widths, max(lengths.max(), 256))
+        groups, longest = _GROUP_LENGTHS.searchsorted(lengths), np.zeros(len(_GROUP_LENGTHS) + 1, np.int64)
+        np.maximum.at(longest, groups, lengths)
+        widths = longest[groups]
         order = widths.argsort(kind="stable")
         starts = np.empty_like(widths)
         starts[order] = widths[order].cumsum() - widths[order]
@@ -98,11 +115,20 @@ class PieceEncoder(nn.Module):
             self.shapes.weight *= 0.05
             self.output.weight *= 0.3
 
-    def forward(self, texts: Packed) -> Tensor:
-        ids = texts.codes & ID_MASK
-        states = self.table(ids) if self.backbone is None else self.backbone(ids, texts)
-        states = self.dropout(states.add_(self.shapes(texts.codes >> SHAPE_SHIFT & SHAPES - 1)))
-        left, centre, right = self.taps(states).chunk(3, 1)
+    def folded_taps(self) -> tuple[Tensor, Tensor]:
+        """The taps' products with every row of both tables, which turn most of the arithmetic into look-ups."""
+        return self.table.weight @ self.taps.weight.T, self.taps(self.shapes.weight)
+
+    def forward(self, texts: Packed, folded: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        ids, shapes = texts.codes & ID_MASK, texts.codes >> SHAPE_SHIFT & SHAPES - 1
+        states = self.table.weight.index_select(0, ids) if self.backbone is None else self.backbone(ids, texts)
+        states += self.shapes.weight.index_select(0, shapes)
+        if folded is None:
+            states = self.dropout(states)
+            taps = self.taps(states)
+        else:
+            taps = folded[0].index_select(0, ids).add_(folded[1].index_select(0, shapes))
+        left, centre, right = taps.chunk(3, 1)
         joined = (texts.owner[1:] == texts.owner[:-1]).to(states.dtype)[:, None]
         hidden = centre.clone()
         hidden[1:].addcmul_(left[:-1], joined)

@@ -1,6 +1,6 @@
 """Inference: runs a network's stages in blocks of bounded size, and reuses whatever it has computed before."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from hashlib import sha256
 
@@ -33,19 +33,23 @@ class Weights:
     """Identifies a network's weights as they are now."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._tensors = network, list(network.parameters())
+        self.network, self.tensors = network, list(network.parameters())
         self._seen = self._state()
 
     def _state(self) -> list[object]:
-        return [self._network.tokenizer, self._tensors[0].data_ptr(), *[t._version for t in self._tensors]]
+        return [self.network.tokenizer, self.tensors[0].data_ptr(), *[t._version for t in self.tensors]]
 
     def changed(self) -> bool:
         return self._state() != self._seen
 
     @cached_property
+    def represent(self) -> Callable[[Packed, Knowledge | None], Packed]:
+        return self.network.frozen_represent()
+
+    @cached_property
     def fingerprint(self) -> str:
-        digest = sha256(str(self._network.config.max_tokens).encode())
-        for _, tensor in sorted(self._network.named_parameters()):
+        digest = sha256(str(self.network.config.max_tokens).encode())
+        for _, tensor in sorted(self.network.named_parameters()):
             digest.update(tensor.detach().cpu().contiguous().numpy().data)
         return digest.hexdigest()[:32]
 
@@ -53,14 +57,15 @@ class Weights:
 class Scorer:
     """Holds all that depends on one state of the weights and the glossary. A change of either makes a new one."""
 
-    def __init__(self, network: Network, glossary: Glossary) -> None:
-        self.network, self.glossary, self.device = network, glossary, network.device
+    def __init__(self, weights: Weights, glossary: Glossary) -> None:
+        network = weights.network
+        self.weights, self.network, self.glossary, self.device = weights, network, glossary, network.device
         self.cache = Cache(CACHE_BYTES)
         self._reads_glossary = network.config.use_knowledge and bool(glossary.entries)
         self._descriptions: dict[int, Tensor] = {}
 
     def tensor(self, values: object) -> Tensor:
-        return torch.as_tensor(values, device=self.device)
+        return torch.from_numpy(np.asarray(values)).to(self.device)
 
     def _pack(self, tokens: Tokens) -> Packed:
         return Packed.of(self.tensor(tokens.codes), self.tensor(tokens.lengths))
@@ -77,26 +82,31 @@ class Scorer:
         return Knowledge(self.tensor(mentions.positions), torch.stack([self._descriptions[e] for e in entries]))
 
     def represent(self, tokens: Tokens) -> Packed:
-        return self.network.represent(self._pack(tokens), self._knowledge(tokens))
+        return self.weights.represent(self._pack(tokens), self._knowledge(tokens))
 
     def replies(self, tokens: Tokens) -> Iterator[Packed]:
         """The prepared replies, a block at a time."""
         for block in tokens.split(blocks(np.maximum(tokens.lengths, _BLOCK_TOKENS // _BLOCK_REPLIES), _BLOCK_TOKENS)):
             yield self.network.prepare_replies(self.represent(block))
 
+    def _new_turns(self, turns: Sequence[Turn]) -> tuple[Packed, Tensor]:
+        roles, represented = self._roles(turns), self.represent(self.network.tokenize([text for _, text in turns]))
+        return self.network.prepare_turns(represented, roles), roles
+
+    def _roles(self, turns: Sequence[Turn]) -> Tensor:
+        return self.tensor([role for role, _ in turns])
+
     def turns(self, turns: Sequence[Turn]) -> tuple[Packed, Tensor]:
         """The prepared turns and their roles."""
         found = [self.cache.get(turn) for turn in turns]
         if new := [turn for turn, known in zip(turns, found, strict=True) if known is None]:
-            represented = self.represent(self.network.tokenize([text for _, text in new]))
-            prepared = self.network.prepare_turns(represented, self.tensor([role for role, _ in new]))
+            prepared = self._new_turns(new)[0]
             singles = iter(prepared.singles())
             for number, turn in enumerate(turns):
                 if found[number] is None:
                     found[number] = single = next(singles)
                     self.cache.put(turn, single, single.nbytes + _text_bytes(turn))
-        roles = self.tensor([role for role, _ in turns])
-        return prepared if len(new) == len(turns) else Packed.join(found), roles
+        return prepared if len(new) == len(turns) else Packed.join(found), self._roles(turns)
 
     def against(self, windows: Sequence[Sequence[Turn]], replies: Iterator[Packed]) -> Tensor:
         """(windows, replies) logits."""
@@ -117,13 +127,13 @@ class Scorer:
         distinct, numbers = share_turns(windows)
         found = {turn: self.cache.get((bank.key, turn)) for turn in distinct}
         if new := [turn for turn, known in found.items() if known is None]:
-            turns, roles = self.turns(new)
+            turns, roles = self._new_turns(new)
             matches = _cat([self.network.match(turns, roles, block) for block in replies], 1)
             for turn, match, vector in zip(new, matches, turns.vectors, strict=True):
                 found[turn] = match.clone(), vector.clone()
                 self.cache.put((bank.key, turn), found[turn], match.nbytes + vector.nbytes + _text_bytes(turn))
         matches, vectors = map(torch.stack, zip(*found.values(), strict=True))
-        contexts = Contexts(self.tensor([role for role, _ in distinct]), vectors, self.tensor(numbers))
+        contexts = Contexts(self._roles(distinct), vectors, self.tensor(numbers))
         reply_vectors = _cat([block.vectors for block in replies], 0)
         return self.network.logits(matches, contexts.windows, self.network.queries(contexts), reply_vectors)
 

@@ -21,6 +21,7 @@ EXAMPLES_PER_ROW = 6
 TRAINING_TOKENS = 128  # of each text: its beginning and its end
 _FILE_CANDIDATES = 2  # wrong candidates of a DSTC7 example that join its batch, drawn anew each epoch
 _RECURRING = 5  # a reply that was sent this often is a canned one
+_CANNED_SHARE = 0.3
 _MASKED = -1e4
 
 Teacher = Callable[[Sequence[Sequence[Turn]], Sequence[str]], Tensor]
@@ -48,6 +49,8 @@ class Rows(torch.utils.data.Dataset):
             rows += [(number, start) for start in range(0, len(replies), EXAMPLES_PER_ROW)]
         self.rows = np.array(rows, np.int64)
         self.examples, self.digest = self.counts.total(), digest.hexdigest()
+        recurring = sum(count for count in self.counts.values() if count >= _RECURRING)
+        self.canned = "answers" not in conversations.features and recurring > _CANNED_SHARE * self.examples
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -101,10 +104,12 @@ class Collator:
 
     def _offsets(self, examples: list[Example], columns: dict[str, int]) -> np.ndarray:
         """(examples, replies), added to the logits in the loss."""
-        # Common replies are wrong candidates more often. Taking that chance out leaves their frequency in the weights.
-        share = np.array([max(1, self.rows.counts[hash(reply)]) for reply in columns]) / (self.rows.examples + 1)
-        chance = np.log(1 - (1 - share) ** len(examples))
-        offsets = np.tile(np.median(chance) - chance, (len(examples), 1)).astype(np.float32)
+        offsets = np.zeros((len(examples), len(columns)), np.float32)
+        if self.rows.canned:
+            # Common replies are wrong candidates more often. Taking that chance out leaves their frequency in the
+            # weights. Among free text it would put "yes" first everywhere.
+            share = np.array([max(1, self.rows.counts[hash(reply)]) for reply in columns]) / (self.rows.examples + 1)
+            offsets -= np.log(1 - (1 - share) ** len(examples))
         # What is said later in the same thread may be right too. Earlier replies and canned ones stay in.
         threads: dict[str, list[str]] = {}
         for example in examples:

@@ -126,7 +126,7 @@ def _arguments(preset: Preset, folder: str, flags: Sequence[str]) -> TrainingArg
     )
     given = vars(parser.parse_args(flags))
     if given["bf16"] is None:
-        given["bf16"] = not given["fp16"] and _has_bfloat16(given["use_cpu"])
+        given["bf16"] = not given["fp16"] and has_bfloat16(given["use_cpu"])
     if given["eval_steps"] == 0.999 and given["save_steps"] != 0.999:
         given["eval_steps"] = given["save_steps"]
     elif given["save_steps"] == 0.999:
@@ -138,7 +138,7 @@ def _arguments(preset: Preset, folder: str, flags: Sequence[str]) -> TrainingArg
     return TrainingArguments(**{name: value for name, value in given.items() if name in fields})
 
 
-def _has_bfloat16(use_cpu: bool) -> bool:
+def has_bfloat16(use_cpu: bool) -> bool:
     if not use_cpu:
         return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.backends.cpu.get_cpu_capability() == "AVX512" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
@@ -191,6 +191,7 @@ def _begin(
             "validation data": [(e.messages, e.right, len(e.candidates)) for e in examples],
             "glossary": knowledge.to_list() if knowledge else None,
             "preset": [options.preset, options.config, options.model_name_or_path],
+            "learning rate": args.learning_rate,
             "batch size": [args.train_batch_size * args.world_size, args.gradient_accumulation_steps],
         }
         identity = {name: hashlib.sha256(ascii(value).encode()).hexdigest() for name, value in described.items()}
