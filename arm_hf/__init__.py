@@ -4,5 +4,6 @@ from arm_hf.loading import load
 from arm_hf.model.bank import ReplyBank
 from arm_hf.model.configuration_arm import ArmConfig
 from arm_hf.model.modeling_arm import ArmModel
+from arm_hf.pipeline import ResponseRankingPipeline
 
-__all__ = ["ArmConfig", "ArmModel", "ReplyBank", "load"]
+__all__ = ["ArmConfig", "ArmModel", "ReplyBank", "ResponseRankingPipeline", "load"]
