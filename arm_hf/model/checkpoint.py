@@ -1,11 +1,14 @@
-"""Saving and loading: a folder holds weights, config, tokenizer, glossary, card and code."""
+"""Saving, loading and uploading: a folder holds weights, config, tokenizer, glossary, card and code."""
 
 import json
 import os
+import re
+import tempfile
 from pathlib import Path
 from typing import Any, Self
 
 import torch
+from huggingface_hub import CommitInfo, HfApi
 from safetensors import SafetensorError
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from transformers.utils import cached_file
@@ -13,8 +16,10 @@ from transformers.utils import cached_file
 from .configuration_ranker import FORMAT_VERSION, RankerConfig
 from .glossary import Glossary
 from .storage import finish_save, staged
+from .upload import hub_errors, open_repository
 
 GLOSSARY_FILE, CARD_FILE = "glossary.json", "README.md"
+CARD_MODEL_ID = 'model_id = "{}"  # a folder or a Hub id'  # the line of a card's example that an upload fills in
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 
 
@@ -73,9 +78,41 @@ class Checkpoint(PreTrainedModel):
         weights = kwargs.pop("state_dict", None) or self.state_dict()
         if all(w.is_floating_point() and w.half().float().equal(w) for w in weights.values()):
             weights = {name: weight.half() for name, weight in weights.items()}
+        for name in self.config.sub_configs:
+            if (part := getattr(self.config, name)) is not None:
+                part.name_or_path = ""  # it can be a local path, and transformers drops only the outer one
         with staged(Path(save_directory)) as stage:
             super().save_pretrained(stage, state_dict=weights, **kwargs)
             self.tokenizer.save_pretrained(stage)
             (stage / GLOSSARY_FILE).write_text(json.dumps(self.glossary.entries, indent=0), "utf-8")
             if self.card:
                 (stage / CARD_FILE).write_text(self.card, "utf-8")
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = None,
+        token: bool | str | None = None,
+        revision: str | None = None,
+        **commit: Any,
+    ) -> CommitInfo:
+        """Uploads what `save_pretrained` writes, and nothing else.
+
+        Args:
+            repo_id: `owner/name`, or a name in your own account.
+            private: A new repository is private, and an existing public one is refused, unless this is False.
+            token: By default, that of `hf auth login` or `HF_TOKEN`.
+            revision: A branch, which is created if need be.
+            commit: Options of `HfApi.upload_folder`, such as `commit_message`.
+        """
+        repo_id, api = open_repository(repo_id, "model", private, token), HfApi(token=token)
+        commit.setdefault("commit_message", "Upload model")
+        with tempfile.TemporaryDirectory() as folder, hub_errors(repo_id):
+            self.save_pretrained(folder)
+            if self.card:
+                card = re.sub(CARD_MODEL_ID.format(".*"), CARD_MODEL_ID.format(repo_id), self.card)
+                Path(folder, CARD_FILE).write_text(card, "utf-8")
+            if revision and not revision.startswith("refs/"):
+                api.create_branch(repo_id, branch=revision, exist_ok=True)
+            return api.upload_folder(repo_id=repo_id, folder_path=folder, revision=revision, **commit)
