@@ -1,0 +1,252 @@
+import json
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+
+import cohere
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import CHAT, REPLIES, tiny_model
+
+from arm_hf.server import messages, worker
+from arm_hf.server.access import KEY_VARIABLE, required_key
+from arm_hf.server.app import create_app, create_server, listen
+from arm_hf.server.banks import WatchedBanks
+from arm_hf_cli import main
+
+SECRET = "my-private-words"
+ASK = {"messages": CHAT, "candidates": REPLIES}
+MODEL = tiny_model()
+
+
+@contextmanager
+def serving(model, banks, key=None):
+    server = create_server(create_app(model, banks, key))
+    with listen("127.0.0.1", 0) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture(scope="module")
+def port():
+    large = MODEL.index(f"{REPLIES[n % 8]} {n}" for n in range(messages.MAX_CANDIDATES + 1))
+    with serving(MODEL, {"faq": MODEL.index(REPLIES), "large": large}) as number:
+        yield number
+
+
+def call(port, body=None, path="/rank", **headers):
+    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        data = json.dumps(body) if isinstance(body, dict | list) else body
+        connection.request("GET" if body is None else "POST", path, data, headers)
+        response = connection.getresponse()
+        text = response.read()
+        return response.status, json.loads(text) if path != "/docs" else text
+
+
+def answer(conversation, replies, top_k=None):
+    return 200, {"results": [pytest.approx(hit, abs=1e-5) for hit in MODEL.rank(conversation, replies, top_k)]}
+
+
+def test_candidates_and_banks_rank_as_in_python(port):
+    own = [{"text": "try htop \ud83d", "id": "007"}, "thanks"]
+    assert call(port, {"messages": "hello", "candidates": own}) == answer("hello", own)
+    assert call(port, {"messages": CHAT, "bank": "faq", "top_k": 3}) == answer(CHAT, REPLIES, 3)
+    assert call(port, {"messages": CHAT, "candidates": []}) == (200, {"results": []})
+    assert len(call(port, {"messages": CHAT, "bank": "large", "top_k": 5})[1]["results"]) == 5
+
+
+def test_the_cohere_client_switches_by_url(port):
+    client = cohere.ClientV2(api_key="ignored", base_url=f"http://127.0.0.1:{port}")
+    results = client.rerank(model="any", query="my disk", documents=REPLIES, top_n=3, max_tokens_per_doc=99).results
+    expected = [(hit["corpus_id"], pytest.approx(hit["score"])) for hit in MODEL.rank("my disk", REPLIES, 3)]
+    assert [(result.index, result.relevance_score) for result in results] == expected
+    with pytest.raises(cohere.UnprocessableEntityError, match=r"documents\.0"):
+        client.rerank(model="any", query="my disk", documents=[1])
+
+
+def test_the_openapi_example_runs(port):
+    assert call(port, path="/docs")[0] == 200
+    paths = call(port, path="/openapi.json")[1]["paths"]
+    assert paths.keys() == {"/rank", "/v2/rerank", "/health"}
+    (example,) = paths["/rank"]["post"]["requestBody"]["content"]["application/json"]["schema"]["examples"]
+    assert call(port, example) == answer(example["messages"], example["candidates"])
+
+
+BAD = {
+    "cut off": (f'{{"messages": "{SECRET}', 400, "line 1, column 14"),
+    "empty": ("", 400, "not valid JSON"),
+    "not UTF-8": (b'{"messages": "caf\xe9"}', 400, "UTF-8"),
+    "nested": ("[" * 200_000, 400, "nested too deeply"),
+    "long number": ('{"top_k": ' + "9" * 5000 + "}", 400, "digits"),
+    "a list": ([SECRET], 422, "expected an object"),
+    "unknown field": ({**ASK, SECRET: 1}, 422, "no fields but"),
+    "no messages": ({"candidates": [SECRET]}, 422, "messages"),
+    "role": ({**ASK, "messages": [{"role": SECRET, "content": SECRET}]}, 422, "message 1: unknown role"),
+    "content": ({**ASK, "messages": [{"role": "user", "content": {SECRET: 1}}]}, 422, "'content' must be"),
+    "reply": ({**ASK, "candidates": ["a", {"reply": SECRET}]}, 422, "reply 1"),
+    "one reply": ({**ASK, "candidates": SECRET}, 422, "candidates"),
+    "top_k": ({**ASK, "top_k": SECRET}, 422, "top_k"),
+    "negative": ({**ASK, "top_k": -1}, 422, "top_k"),
+    "neither": ({"messages": SECRET}, 422, "either"),
+    "both": ({**ASK, "bank": "faq"}, 422, "either"),
+    "bank": ({"messages": SECRET, "bank": SECRET}, 404, "has faq, large"),
+    "whole bank": ({"messages": SECRET, "bank": "large"}, 422, "top_k of at most"),
+    "many": ({**ASK, "candidates": [SECRET] * 1001}, 422, "at most 1000"),
+    "much work": (
+        {"messages": [{**m, "content": "a " * 999} for m in CHAT], "candidates": ["a " * 99] * 999},
+        413,
+        "times",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_bad_request_gets_its_cause_and_no_echo(port, capfd, caplog, name):
+    body, status, cause = BAD[name]
+    got, error = call(port, body)
+    assert got == status and cause in error["detail"]
+    assert SECRET not in f"{error}{capfd.readouterr()}{caplog.text}"
+
+
+KEYS = st.sampled_from(["role", "content", "text", "messages"])
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.text() | st.just("user"),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner),
+    max_leaves=8,
+)
+
+
+@given(field=st.sampled_from(["messages", "candidates", "bank", "top_k"]), value=VALUES)
+def test_no_json_breaks_the_server(port, field, value):
+    assert call(port, {**ASK, field: value})[0] in (200, 422)
+
+
+def test_a_large_or_stalled_body_is_refused(port, monkeypatch):
+    status, error = call(port, "", **{"Content-Length": messages.MAX_BODY_BYTES + 1})
+    assert status == 413 and "2,097,152 bytes" in error["detail"]
+    assert call(port, iter([b" " * messages.MAX_BODY_BYTES, b"1"]))[0] == 413  # in chunks, with no length given
+    monkeypatch.setattr(worker, "MAX_UPLOAD_SECONDS", 0.01)
+    assert call(port, "{", **{"Content-Length": 9})[0] == 408
+
+
+def test_a_crash_logs_no_text(model, caplog):
+    model.classifier.register_forward_hook(lambda *_: {}[SECRET])
+    with serving(model, {}) as port:
+        status, error = call(port, ASK)
+    assert status == 500 and "KeyError" in caplog.text and SECRET not in f"{error}{caplog.text}"
+
+
+@pytest.mark.parametrize("path", ["/rank", "/v2/rerank"])
+def test_without_a_key_programs_are_served_and_foreign_pages_are_not(port, path):
+    body = ASK if path == "/rank" else {"query": "hi", "documents": REPLIES}
+    for headers in (
+        {"Content-Type": "application/x-www-form-urlencoded"},  # curl -d
+        {"Host": "LOCALHOST:8000", "Origin": "http://localhost:8000"},
+        {"Host": "[::1]:8000", "Authorization": "Bearer anything"},
+    ):
+        assert call(port, body, path, **headers)[0] == 200
+    for headers in ({"Host": "localhost.example"}, {"Host": "["}, {"Origin": "https://a.example"}, {"Origin": "null"}):
+        assert call(port, body, path, **headers)[0] == 403
+
+
+def test_a_key_is_checked_on_all_but_health():
+    with serving(MODEL, {}, key="open sesame") as port:
+        for path in ("/rank", "/v2/rerank"):
+            for headers in ({}, {"Authorization": "Bearer öpen"}, {"Authorization": "open sesame"}):
+                assert call(port, ASK, path, **headers)[0] == 401
+        assert call(port, ASK, Authorization="Bearer open sesame", Host="ranker.example") == answer(CHAT, REPLIES)
+        assert call(port, path="/health") == (200, {"status": "ok"})
+
+
+def test_only_loopback_goes_without_a_key(monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, "key")
+    assert [required_key(host) for host in ("127.0.0.1", "::1", "localhost", "0.0.0.0", "")] == [None] * 3 + ["key"] * 2
+    monkeypatch.setenv(KEY_VARIABLE, " ")
+    with pytest.raises(ValueError, match=KEY_VARIABLE):
+        required_key("0.0.0.0")
+
+
+def test_overload_gets_503_while_health_answers(model, monkeypatch):
+    gate = threading.Event()
+    model.classifier.register_forward_hook(lambda *_: gate.wait(60) and None)
+    monkeypatch.setattr(worker, "MAX_PENDING", 4)
+    monkeypatch.setattr(worker, "MAX_WAIT_SECONDS", 60)
+    with serving(model, {}) as port, ThreadPoolExecutor(7) as pool:
+        finished = as_completed([pool.submit(call, port, ASK) for _ in range(7)])
+        refused, health = [next(finished).result()[0] for _ in range(3)], call(port, path="/health")[0]
+        gate.set()
+        assert (refused, health) == ([503] * 3, 200)
+        assert [future.result() for future in finished] == [answer(CHAT, REPLIES)] * 4
+        assert call(port, ASK)[0] == 200
+        monkeypatch.setattr(worker, "MAX_WAIT_SECONDS", -1)
+        assert call(port, ASK)[0] == 503
+
+
+def test_a_changed_file_swaps_in_and_an_invalid_one_does_not(tmp_path, caplog):
+    path = tmp_path / "replies.txt"
+    path.write_text("one\n")
+    banks = WatchedBanks(MODEL, {"faq": path})
+
+    def texts_after(checks):
+        for _ in range(checks):
+            banks.refresh()
+        return [reply["text"] for reply in banks.current["faq"]]
+
+    path.write_text("half\n")
+    assert texts_after(1) == ["one"]
+    path.write_text("half\nwhole\n")
+    assert texts_after(1) == ["one"] and texts_after(1) == ["half", "whole"]
+    for damage in (lambda: path.write_text("\n"), lambda: path.write_bytes(b"\xff\xfe"), path.unlink):
+        damage()
+        assert texts_after(3) == ["half", "whole"]
+    assert caplog.text.count("Keeping the old bank 'faq'") == 3
+    path.write_text("back\n")
+    assert texts_after(2) == ["back"]
+
+
+def test_a_bank_folder_swaps_without_dropping_requests(tmp_path):
+    MODEL.index(REPLIES[:3]).save(tmp_path)
+    banks, old, new = WatchedBanks(MODEL, {"faq": tmp_path}), answer(CHAT, REPLIES[:3]), answer(CHAT, REPLIES)
+
+    def ask_until_new(port):
+        for _ in range(5000):
+            if (got := call(port, {"messages": CHAT, "bank": "faq"})) != old:
+                return got
+
+    with serving(MODEL, banks.current) as port, banks.watching(0.01), ThreadPoolExecutor(4) as pool:
+        last = pool.map(ask_until_new, [port] * 4)
+        MODEL.index(REPLIES).save(tmp_path)
+        assert list(last) == [new] * 4
+        (tmp_path / "bank.safetensors").write_text("cut off")
+        banks.refresh()
+        banks.refresh()
+        assert call(port, {"messages": CHAT, "bank": "faq"}) == new
+
+
+def test_the_command_says_why_it_cannot_start(model_folder, tmp_path, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        command = ["serve", "--model", str(model_folder), "--port", str(taken.getsockname()[1])]
+        for flags, cause in (
+            ([], "can't listen"),
+            (["--bank", f"faq={tmp_path / 'absent.txt'}"], "no such file"),
+            (["--bank", "a=x", "--bank", "a=y"], "same name"),
+        ):
+            assert main([*command, *flags]) == 1
+            assert cause in capsys.readouterr().err
+
+
+def test_a_missing_extra_is_named(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    for name in ("arm_hf.commands.serve", "arm_hf.server.app"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    assert main(["serve"]) == 1
+    assert "arm-hf[serve]" in capsys.readouterr().err
