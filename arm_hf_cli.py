@@ -50,10 +50,18 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument("--knowledge_file", help="a glossary: JSON Lines, CSV, or a folder of documents")
         return added.add_argument
 
+    mapping = {
+        "type": _pair,
+        "action": "append",
+        "default": [],
+        "metavar": "FROM=TO",
+        "help": "rename a role or column",
+    }
+
     def data_flags(add: Any) -> None:
         add("--answers_file", help="the answers of a DSTC7 test file")
         add("--replies_file", help="approved replies, or DSTC7's pool, to measure against")
-        add("--map", type=_pair, action="append", default=[], metavar="FROM=TO", help="rename a role or a column")
+        add("--map", **mapping)
 
     add = command("rank", "Rank replies to a conversation")
     add("conversation", help=_CONVERSATION)
@@ -115,6 +123,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("push", "Upload a model, chat logs or a glossary to the Hub")
     add("repo_id", help="owner/name")
     add("--dataset", metavar="FILE", help="upload these conversations, and no model")
+    add("--map", **mapping)
     add("--glossary", metavar="FILE", help="upload this glossary, and no model")
     add("--public", action="store_true", help="allow a public repository")
     return parser

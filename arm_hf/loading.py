@@ -27,7 +27,10 @@ def model_class(source: str | os.PathLike, **hub_options: Any) -> type[Ranker] |
             raise ValueError(f"{source}: no such folder") from None
         if "/" not in str(source):
             raise ValueError(f"{source}: no such folder; a Hub id has the form owner/name")
-    model_type = PreTrainedConfig.get_config_dict(source, **hub_options)[0].get("model_type")
+    try:
+        model_type = PreTrainedConfig.get_config_dict(source, **hub_options)[0].get("model_type")
+    except (AttributeError, TypeError):
+        raise ValueError(f"{source}: config.json is not a model's config") from None
     return next((known for known in MODELS if known.config_class.model_type == model_type), None)
 
 

@@ -7,6 +7,7 @@ import torch
 from tiny import CHAT, REPLIES, WORDS, scores, tiny_model
 
 from arm_hf.model import bank as banks
+from arm_hf.model.shortlist import SearchIndex
 
 RECORDS = [{"text": text, "id": f"00{number}", "team": "NA"} for number, text in enumerate(REPLIES)]
 
@@ -56,6 +57,14 @@ def test_a_large_bank_is_shortlisted_only_with_top_k(model):
     assert len(model.rank(CHAT, bank, top_k=2000)) == 900
 
 
+def test_the_shortlist_finds_rare_words_and_near_vectors(model):
+    tokens = model.tokenize([*many(700), "qqq"])
+    vectors = torch.zeros(701, 16, dtype=torch.float16)
+    vectors[300, 5] = 1
+    found = SearchIndex(tokens, vectors).search(torch.eye(16)[5] * 8, model.tokenize(["qqq 😀", "help"]), 2)
+    assert found.tolist() == [300, 700]
+
+
 def test_a_bank_follows_the_glossary(model, tmp_path):
     replies = [*many(600), *REPLIES]
     small, large = model.index(REPLIES), model.index(replies)
@@ -65,8 +74,8 @@ def test_a_bank_follows_the_glossary(model, tmp_path):
         model.add_knowledge(change)
         assert scores(model, CHAT, small) == pytest.approx(scores(model, CHAT, REPLIES), abs=1e-5)
         for bank in (large, model.load_bank(tmp_path)):
-            fresh = model.index(replies).contents(model).vectors()
-            torch.testing.assert_close(bank.contents(model).vectors(), fresh, atol=2e-3, rtol=0)
+            fresh = model.index(replies).contents(model).index.vectors()
+            torch.testing.assert_close(bank.contents(model).index.vectors(), fresh, atol=2e-3, rtol=0)
 
 
 def test_a_bank_from_other_weights_is_refused_or_rebuilt(model, tmp_path):

@@ -14,7 +14,11 @@ def run(args: Namespace) -> None:
     if args.dataset is None and args.glossary is None:
         commit = open_model(args).push_to_hub(args.repo_id, private=not args.public)
     else:
-        rows = load_knowledge(args.glossary) if args.dataset is None else load_conversations(args.dataset)
+        rows = (
+            load_knowledge(args.glossary)
+            if args.dataset is None
+            else load_conversations(args.dataset, mapping=dict(args.map))
+        )
         repo_id = open_repository(args.repo_id, "dataset", private=not args.public)
         with hub_errors(repo_id):
             commit = rows.push_to_hub(repo_id, private=not args.public)

@@ -34,9 +34,8 @@ def run(args: Namespace) -> None:
     given = {**vars(args), "mapping": dict(args.map), "config": dict(args.config)}
     options = Options(**{field.name: given[field.name] for field in fields(Options)})
     destination = _Destination(args.hub_model_id or Path(args.output_dir).resolve().name, args.public)
-    # An abbreviated flag could switch on Trainer's own upload, which is public and includes pickles.
-    flags = [*args.flags, "--push_to_hub=false"]
-    model, measured = train(options, flags, callbacks=[destination] if args.push_to_hub else [])
+
+    model, measured = train(options, args.flags, callbacks=[destination] if args.push_to_hub else [])
     if not PartialState().is_main_process:
         return
     print(f"\nOn validation data:\n\n{as_markdown(measured)}\n\nSaved the model to {args.output_dir}")

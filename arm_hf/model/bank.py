@@ -6,7 +6,6 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,12 +17,12 @@ from torch import Tensor
 from transformers.utils import logging
 
 from .glossary import Glossary
+from .shortlist import SearchIndex
 from .storage import finish_save, staged
 from .tokens import Tokens
 
 Reply = str | Mapping[str, Any]
 BANK_VERSION, REPLIES_FILE, TENSORS_FILE = 1, "bank.json", "bank.safetensors"
-_TILE = 128
 
 logger = logging.get_logger("transformers.arm")
 
@@ -54,41 +53,16 @@ def as_replies(replies: Iterable[Reply]) -> list[Reply]:
     return list(replies)
 
 
-def _tiled(vectors: Tensor) -> Tensor:
-    """(replies, width) -> (tiles, width, replies of a tile), the layout that `Contents.nearest` reads."""
-    filled = torch.nn.functional.pad(vectors, (0, 0, 0, -len(vectors) % _TILE))
-    return filled.view(len(filled) // _TILE, _TILE, vectors.shape[1]).mT.contiguous()
-
-
 @dataclass(frozen=True, eq=False)
 class Contents:
     """A bank at one moment. A change makes new contents, so readers need no lock and caches can't go stale."""
 
     replies: list[Reply]
     tokens: Tokens
-    tiles: Tensor  # float16
+    index: SearchIndex
     fingerprint: str
     glossary: Glossary
     key: object = field(default_factory=object)  # names these contents in a cache without keeping them alive
-
-    def vectors(self) -> Tensor:
-        return self.tiles.mT.flatten(0, 1)[: len(self.replies)].clone()
-
-    @cached_property
-    def starts(self) -> np.ndarray:
-        return self.tokens.starts()
-
-    @cached_property
-    def _tile_rows(self) -> Tensor:
-        return torch.arange(self.tiles.shape[:2].numel(), dtype=torch.int32).view(self.tiles.shape[:2])
-
-    def nearest(self, query: Tensor, count: int) -> np.ndarray:
-        """The rows with the highest dot product, in the bank's order."""
-        # A weighted sum of each tile's rows: the quickest float16 product that torch has on any x86 processor.
-        weights = query.to("cpu", torch.float16).expand(len(self.tiles), -1).contiguous()
-        rows = self.tiles.view(-1, _TILE)
-        products = torch.nn.functional.embedding_bag(self._tile_rows, rows, mode="sum", per_sample_weights=weights)
-        return np.sort(products.view(-1)[: len(self.replies)].float().topk(count, sorted=False).indices.numpy())
 
 
 class ReplyBank(Sequence[Reply]):
@@ -111,7 +85,9 @@ class ReplyBank(Sequence[Reply]):
     def _encode(self, replies: Iterable[Reply]) -> Contents:
         model, glossary, kept = self._model, self._model.glossary, list(map(_copy, as_replies(replies)))
         tokens = model.tokenize(texts_of(kept))
-        return Contents(kept, tokens, _tiled(model.bank_vectors(tokens, glossary)), model.fingerprint(), glossary)
+        return Contents(
+            kept, tokens, SearchIndex(tokens, model.bank_vectors(tokens, glossary)), model.fingerprint(), glossary
+        )
 
     def contents(self, model: Encoder) -> Contents:
         """The bank for `model` as it is now: replies that a change of glossary touches are encoded again."""
@@ -122,20 +98,21 @@ class ReplyBank(Sequence[Reply]):
             return contents
         with self._lock:
             contents = self._contents
-            tiles = contents.tiles
+            index = contents.index
             if len(rows := glossary.changed_texts(contents.tokens, contents.glossary.entries)):
-                vectors = contents.vectors()
+                vectors = index.vectors()
                 vectors[rows] = model.bank_vectors(contents.tokens.select(rows), glossary)
-                tiles = _tiled(vectors)
-            self._contents = replace(contents, tiles=tiles, glossary=glossary, key=object())
+                index = SearchIndex(contents.tokens, vectors)
+            self._contents = replace(contents, index=index, glossary=glossary, key=object())
             return self._contents
 
     def add(self, replies: Iterable[Reply]) -> None:
         """Appends replies; those already there keep their `corpus_id`."""
         with self._lock:
             old, new = self.contents(self._model), self._encode(replies)
-            tokens, tiles = Tokens.join([old.tokens, new.tokens]), _tiled(torch.cat([old.vectors(), new.vectors()]))
-            self._contents = Contents(old.replies + new.replies, tokens, tiles, old.fingerprint, old.glossary)
+            tokens = Tokens.join([old.tokens, new.tokens])
+            index = SearchIndex(tokens, torch.cat([old.index.vectors(), new.index.vectors()]))
+            self._contents = Contents(old.replies + new.replies, tokens, index, old.fingerprint, old.glossary)
 
     def remove(self, corpus_ids: Iterable[int] = (), *, ids: Iterable[Any] = ()) -> None:
         """Removes replies by position, or by the `id` that you gave them. Later replies move up."""
@@ -149,13 +126,14 @@ class ReplyBank(Sequence[Reply]):
                 raise ValueError(f"the bank has no reply {absent[0]!r}; give positions, or your own ids as ids=[...]")
             gone.update(row for row, name in named.items() if name in wanted)
             rows = np.delete(np.arange(len(old.replies)), list(gone))
-            replies, tiles = [old.replies[row] for row in rows], _tiled(old.vectors()[rows])
-            self._contents = Contents(replies, old.tokens.select(rows), tiles, old.fingerprint, old.glossary)
+            replies, tokens = [old.replies[row] for row in rows], old.tokens.select(rows)
+            index = SearchIndex(tokens, old.index.vectors()[rows])
+            self._contents = Contents(replies, tokens, index, old.fingerprint, old.glossary)
 
     def save(self, folder: str | os.PathLike) -> None:
         contents = self._contents
         tensors = {name: torch.from_numpy(array) for name, array in contents.tokens._asdict().items()}
-        tensors["vectors"] = contents.vectors().contiguous()
+        tensors["vectors"] = contents.index.vectors()
         record = {
             "format_version": BANK_VERSION,
             "weights": contents.fingerprint,
@@ -189,7 +167,9 @@ class ReplyBank(Sequence[Reply]):
             raise ValueError(f"{folder}: not a whole reply bank: {error}") from None
         bank = cls(model, [])
         tokens = Tokens(tensors["codes"].numpy().copy(), tensors["lengths"].numpy().copy())
-        bank._contents = Contents(record["replies"], tokens, _tiled(tensors["vectors"]), record["weights"], glossary)
+        bank._contents = Contents(
+            record["replies"], tokens, SearchIndex(tokens, tensors["vectors"]), record["weights"], glossary
+        )
         return bank
 
 

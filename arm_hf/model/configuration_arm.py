@@ -36,7 +36,7 @@ class ArmConfig(RankerConfig):
     match_size: int = 32
     dropout: float = 0.15
     separate_encoders: bool = True
-    shortlist: int = 64
+    shortlist: int = 48
     backbone_config: dict | PreTrainedConfig | None = None
     prefix_ids: list[int] | None = None
     suffix_ids: list[int] | None = None

@@ -138,13 +138,13 @@ class Scorer:
         return self.network.logits(matches, contexts.windows, self.network.queries(contexts), reply_vectors)
 
     def against_shortlist(self, window: Sequence[Turn], bank: Contents, count: int) -> tuple[np.ndarray, Tensor]:
-        """The `count` rows nearest to the context vector, and their (1, count) logits."""
+        """The `count` rows that the bank's index finds, and their (1, count) logits."""
         turns, roles = self.turns(window)
         contexts = Contexts(roles, turns.vectors, self.tensor([list(range(len(window)))]))
         query = self.network.queries(contexts)
         assert query is not None, "config.shortlist needs a model with context vectors"
-        rows = bank.nearest(query[0], count)
-        return rows, self._score(turns, contexts, query, self.replies(bank.tokens.select(rows, bank.starts)))
+        rows = bank.index.search(query[0], Tokens(turns.codes.cpu().numpy(), turns.lengths.cpu().numpy()), count)
+        return rows, self._score(turns, contexts, query, self.replies(bank.tokens.select(rows, bank.index.starts)))
 
 
 def _cat(parts: list[Tensor], axis: int) -> Tensor:

@@ -134,6 +134,7 @@ def _arguments(preset: Preset, folder: str, flags: Sequence[str]) -> TrainingArg
     if given["eval_strategy"] == "epoch" or given["save_strategy"] == "epoch":
         given.update({name: "epoch" for name in ("eval_strategy", "save_strategy") if given[name] == "steps"})
     given["load_best_model_at_end"] = given["eval_strategy"] == given["save_strategy"] != "no"
+    given["push_to_hub"] = False  # `Trainer` would upload checkpoints and a pickle
     fields = TrainingArguments.__dataclass_fields__
     return TrainingArguments(**{name: value for name, value in given.items() if name in fields})
 
