@@ -2,10 +2,28 @@
 
 from transformers import AutoConfig, AutoModel
 
+from .modeling_arc_ii import ArcIIModel
 from .modeling_arm import ArmModel
+from .modeling_dam import DamModel
+from .modeling_dmn import DmnModel
+from .modeling_dmn_prf import DmnPrfModel
+from .modeling_drmm import DrmmModel
+from .modeling_dual_encoder import DualEncoderModel
+from .modeling_mrfn import MrfnModel
+from .modeling_smn import SmnModel
 from .ranker import Ranker
 
-MODELS: list[type[Ranker]] = [ArmModel]
+MODELS: list[type[Ranker]] = [
+    ArmModel,
+    DualEncoderModel,
+    DrmmModel,
+    ArcIIModel,
+    SmnModel,
+    DmnModel,
+    DmnPrfModel,
+    DamModel,
+    MrfnModel,
+]
 
 for model_class in MODELS:
     AutoConfig.register(model_class.config_class.model_type, model_class.config_class, exist_ok=True)

@@ -3,7 +3,15 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from arm_hf.model.modeling_arc_ii import ArcIIModel
 from arm_hf.model.modeling_arm import ArmModel
+from arm_hf.model.modeling_dam import DamModel
+from arm_hf.model.modeling_dmn import DmnModel
+from arm_hf.model.modeling_dmn_prf import DmnPrfModel
+from arm_hf.model.modeling_drmm import DrmmModel
+from arm_hf.model.modeling_dual_encoder import DualEncoderModel
+from arm_hf.model.modeling_mrfn import MrfnModel
+from arm_hf.model.modeling_smn import SmnModel
 from arm_hf.model.ranker import Ranker
 
 
@@ -58,4 +66,15 @@ PRESETS = {
     "arm-paper": _PAPER,
     "arm-s": replace(_PAPER, config={**_PAPER.config, "separate_encoders": False}),
     "arm-k": replace(_PAPER, config={**_PAPER.config, "use_knowledge": False}),
+    # A step's cost grows with the square of the batch, so the dearer a pair is, the smaller the batch.
+    "dual-encoder": Preset(DualEncoderModel, "words", learning_rate=1e-3, batch_size=16),
+    "drmm": Preset(DrmmModel, "words", learning_rate=1e-2, batch_size=16),
+    "arc-ii": Preset(ArcIIModel, "words", learning_rate=1e-3, batch_size=6),
+    "smn": Preset(SmnModel, "words", learning_rate=1e-3, batch_size=6),
+    "dmn": Preset(DmnModel, "words", learning_rate=1e-3, batch_size=6),
+    "dmn-prf": Preset(DmnPrfModel, "words", learning_rate=1e-3, batch_size=6),
+    "dam": Preset(
+        DamModel, "words", learning_rate=1e-3, batch_size=3, rates={"layers.": 0.3, "blocks.": 0.3, "first.weight": 0.1}
+    ),
+    "mrfn": Preset(MrfnModel, "words", learning_rate=3e-4, batch_size=3),
 }

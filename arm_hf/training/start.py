@@ -12,13 +12,16 @@ from transformers import AutoModel, AutoTokenizer, PreTrainedTokenizerFast
 
 from arm_hf.loading import BUNDLED, load, model_class
 from arm_hf.model.glossary import Glossary
+from arm_hf.model.modeling_arc_ii import ArcIIModel
+from arm_hf.model.modeling_drmm import DrmmModel
 from arm_hf.model.ranker import Ranker
-from arm_hf.model.tokens import ID_MASK
+from arm_hf.model.tokens import ID_MASK, TextPacker
 from arm_hf.training import vocabulary
 from arm_hf.training.presets import Preset
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _ENCODER_PIECES, _SAMPLE = 30_000, 100_000
+_WORD2VEC_TOKENS = 50  # of each text, whatever a preset reads
 
 logger = logging.getLogger("arm_hf")
 
@@ -166,9 +169,15 @@ def _from_word2vec(preset: Preset, conversations: Dataset, settings: dict[str, A
     from gensim.models import Word2Vec  # slow to import, and only these presets need it
 
     model = _new_model(preset, vocabulary.word_tokenizer(vocabulary.common_words(_texts(conversations))), settings)
-    tokens, table = model.tokenize(_sample(conversations)), model.get_input_embeddings().weight.data
+    tokens = TextPacker(model.tokenizer)(_sample(conversations), _WORD2VEC_TOKENS)
+    table = model.get_input_embeddings().weight.data.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
     sentences = [ids.tolist() for ids in np.split(tokens.codes & ID_MASK, tokens.starts()[1:])]
     # One worker and a fixed seed: every preset gets the same vectors from the same data.
     learned = Word2Vec(sentences, vector_size=table.shape[1], sg=1, min_count=1, workers=1, seed=0).wv
-    table.mul_(0.1)[learned.index_to_key] = torch.from_numpy(learned.vectors - learned.vectors.mean(0))
+    table[learned.index_to_key] = torch.from_numpy(learned.vectors - learned.vectors.mean(0))
+    if isinstance(model, DrmmModel):
+        model.log_idf = log_idf(model, conversations)
+        model.log_idf[model.tokenizer.unk_token_id] = model.log_idf.max()  # unknown words are the rarest
+    elif isinstance(model, ArcIIModel):
+        model.start_as_matcher()
     return model
