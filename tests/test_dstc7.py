@@ -218,3 +218,23 @@ def test_the_budget_counts_steps_alone_and_survives_a_resume(files, tmp_path):
 def test_verdicts(own, other, outcome):
     systems = {name: System(name, ranks * 10, 0, 0, 0) for name, ranks in {"a": own, "b": other}.items()}
     assert paper.verdict(systems, "a", ["b"])[0] == outcome
+
+
+def test_evaluate_finds_answers_in_the_pool_by_id(model_folder, tmp_path, capsys):
+    pool, answers = tmp_path / "pool.tsv", tmp_path / "answers.tsv"
+    pool.write_text("".join(f"C{number}\t{text}\n" for number, text in enumerate(REPLIES)))
+    test_file = write_json(tmp_path / "test.json", advising(2, False, None))
+    rankings = submit(model_folder, test_file, tmp_path, "ubuntu", 2, "--replies_file", str(pool))
+    answers.write_text(f"0\t{rankings[0][0]}\n1\t{rankings[1][3]}\n")
+    capsys.readouterr()
+    given = ["--model", str(model_folder), "--answers_file", str(answers), "--replies_file", str(pool), "--json"]
+    assert main(["evaluate", str(test_file), *given]) == 0
+    assert json.loads(capsys.readouterr().out)["mrr"] == (1 + 1 / 4) / 2
+
+
+def test_evaluate_ranks_none_where_examples_lack_an_answer(tmp_path, capsys):
+    tiny_model(score_scale=1e-4, score_bias=-3.0).save_pretrained(tmp_path / "model")
+    first, *others = advising(4)
+    test_file = write_json(tmp_path / "test.json", [first, *(r | {"options-for-correct-answers": []} for r in others)])
+    assert main(["evaluate", str(test_file), "--model", str(tmp_path / "model"), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out).items() >= {"examples": 4, "r@1": 0.75}.items()

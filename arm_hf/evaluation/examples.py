@@ -1,7 +1,7 @@
 """Conversations to examples with candidates."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,10 @@ from arm_hf.data.approved import match_replies
 from arm_hf.data.conversations import load_conversations
 from arm_hf.data.files import located
 from arm_hf.data.replies import read_replies
+from arm_hf.model.bank import texts_of
 from arm_hf.model.conversation import ASSISTANT, Turn, to_turns
 
+Replies = Sequence[Mapping[str, Any]]
 CANDIDATES = 100
 _LONGEST_CONTEXT = 32  # turns; more than any model reads
 
@@ -38,9 +40,9 @@ def examples_in(record: Mapping[str, Any], approved: Mapping[str, str]) -> list[
     ]
 
 
-def match_approved(datasets: Iterable[Dataset], replies: Sequence[str]) -> dict[str, str]:
+def match_approved(conversations: Dataset, replies: Sequence[str]) -> dict[str, str]:
     """The approved reply that each logged one stands for, where there is one."""
-    found = (answers for dataset in datasets for record in dataset for _, answers in examples_in(record, {}))
+    found = (answers for record in conversations for _, answers in examples_in(record, {}))
     logged = list(dict.fromkeys(text for answers in found for text in answers))
     matches = match_replies(logged, replies)
     return {text: replies[match] for text, match in zip(logged, matches, strict=True) if match is not None}
@@ -52,19 +54,19 @@ def load_examples(
     replies_file: str | None = None,
     mapping: Mapping[str, str] | None = None,
 ) -> list[Example]:
-    return build_examples(source, load_conversations(source, answers_file, mapping), reply_texts(replies_file))
+    return build_examples(source, load_conversations(source, answers_file, mapping), required_replies(replies_file))
 
 
-def reply_texts(replies_file: str | None) -> list[str] | None:
+def required_replies(replies_file: str | None) -> Replies | None:
     if replies_file is None:
         return None
     if not (replies := read_replies(replies_file)):
         raise ValueError(f"{replies_file}: holds no replies")
-    return [reply["text"] for reply in replies]
+    return replies
 
 
 def build_examples(
-    source: str, conversations: Dataset, replies: Sequence[str] | None = None, limit: int | None = None
+    source: str, conversations: Dataset, replies: Replies | None = None, limit: int | None = None
 ) -> list[Example]:
     """The examples to measure on, at most `limit` of them, always the same for the same data.
 
@@ -80,29 +82,33 @@ def build_examples(
     return examples
 
 
-def _examples(conversations: Dataset, replies: Sequence[str] | None = None, limit: int | None = None) -> list[Example]:
+def _examples(conversations: Dataset, replies: Replies | None, limit: int | None) -> list[Example]:
     random = np.random.default_rng(0)
-    is_dstc7 = "answers" in conversations.column_names
-    if is_dstc7 and not all(conversations["labelled"]):
-        raise ValueError("this DSTC7 file has no answers in it; give its answers file with --answers_file")
-    if limit and len(conversations) > limit:
-        conversations = conversations.select(np.sort(random.choice(len(conversations), limit, replace=False)))
-    if is_dstc7 and replies is None:
-        return [_own_candidates(record) for record in conversations]
-    shared = list(dict.fromkeys(replies or ()))
-    approved = match_approved([conversations], shared) if shared else {}
-    found = [(r["group"], context, answers) for r in conversations for context, answers in examples_in(r, approved)]
-    if replies is not None:
-        numbers = {text: number for number, text in enumerate(shared)}
-        examples = [
-            Example(_messages(c), shared, [numbers[a] for a in answers if a in numbers]) for _, c, answers in found
-        ]
-        examples = [example for example in examples if example.right]
-    else:
-        examples = _drawn_candidates(found, random)
-    if limit and len(examples) > limit:
-        return [examples[number] for number in np.sort(random.choice(len(examples), limit, replace=False))]
-    return examples
+
+    def some(count: int) -> np.ndarray:
+        return np.sort(random.choice(count, limit, replace=False)) if limit and count > limit else np.arange(count)
+
+    shared = list(dict.fromkeys(texts_of(replies or ())))
+    numbers = {text: number for number, text in enumerate(shared)}
+    conversations = conversations.select(some(len(conversations)))
+    if "answers" in conversations.column_names:
+        if not all(conversations["labelled"]):
+            raise ValueError("this DSTC7 file has no answers in it; give its answers file with --answers_file")
+        pool = {str(reply.get("id")).upper(): numbers[reply["text"]] for reply in replies or ()}
+        return [_from_pool(record, shared, pool) if replies else _own_candidates(record) for record in conversations]
+    approved = match_approved(conversations, shared) if shared else {}
+    found = [(r["group"], context, text) for r in conversations for context, (text,) in examples_in(r, approved)]
+    if replies is None:
+        counts = Counter(text for _, _, text in found)
+        return [_drawn_candidates(found, number, counts, random) for number in some(len(found))]
+    examples = [Example(_messages(context), shared, [numbers[text]]) for _, context, text in found if text in numbers]
+    return [examples[number] for number in some(len(examples))]
+
+
+def _from_pool(record: Mapping[str, Any], texts: list[str], pool: Mapping[str, int]) -> Example:
+    if absent := [name for name in record["answer_ids"] if name.upper() not in pool]:
+        raise ValueError(f"example {record['id']}: no reply in the replies file has the id {absent[0]!r}")
+    return Example(record["messages"], texts, [pool[name.upper()] for name in record["answer_ids"]])
 
 
 def _messages(turns: Sequence[Turn]) -> list[dict[str, str]]:
@@ -116,12 +122,11 @@ def _own_candidates(record: Mapping[str, Any]) -> Example:
     return Example(record["messages"], record["candidates"], [ids.index(i) for i in record["answer_ids"] if i in ids])
 
 
-def _drawn_candidates(found: list[tuple[str, list[Turn], list[str]]], random: np.random.Generator) -> list[Example]:
-    counts = Counter(answers[0] for _, _, answers in found)
-    examples = []
-    for group, context, (right,) in found:
-        # A reply of the same thread may be right as well, unless it is a canned one that other threads use too.
-        drawn = (found[number] for number in random.choice(len(found), min(len(found), 10 * CANDIDATES), replace=False))
-        others = dict.fromkeys(text for g, _, (text,) in drawn if text != right and (g != group or counts[text] > 1))
-        examples.append(Example(_messages(context), [right, *list(others)[: CANDIDATES - 1]], [0]))
-    return examples
+def _drawn_candidates(
+    found: list[tuple[str, list[Turn], str]], number: int, counts: Counter[str], random: np.random.Generator
+) -> Example:
+    group, context, right = found[number]
+    drawn = map(found.__getitem__, random.choice(len(found), min(len(found), 10 * CANDIDATES), replace=False).tolist())
+    # A reply of the same thread may be right as well, unless it is a canned one that other threads use too.
+    others = dict.fromkeys(text for g, _, text in drawn if text != right and (g != group or counts[text] > 1))
+    return Example(_messages(context), [right, *list(others)[: CANDIDATES - 1]], [0])

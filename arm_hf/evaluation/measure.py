@@ -14,6 +14,7 @@ from arm_hf.evaluation.metrics import (
     official_average_precision,
     rank_of,
     ranking_metrics,
+    with_none,
 )
 from arm_hf.model.ranker import Ranker
 
@@ -61,9 +62,14 @@ def abstention_auc(scores: Sequence[np.ndarray], examples: Sequence[Example]) ->
 
 
 def summarise(scores: Sequence[np.ndarray], examples: Sequence[Example], baseline: bool = False) -> dict[str, Any]:
-    """Ranking metrics over the examples that have a right reply, and what each threshold on the top score would do."""
+    """Ranking metrics, and what each threshold on the top score would do.
+
+    Where some examples have no right reply, "none" is ranked as one more candidate, as in DSTC7's subtask 4.
+    """
     ranks, top = ranks_of(scores, examples), np.array([row.max() for row in scores])
     answerable, correct, wrong = np.isfinite(ranks), ranks == 1, top_without_right(scores, examples)
+    if not answerable.all():
+        ranks = np.array([rank_of(with_none(s), e.right or [len(s)]) for s, e in zip(scores, examples, strict=True)])
     more: dict[str, float] = {}
     if any(len(example.right) > 1 for example in examples):
         for name, precision in (("map", average_precision), ("official_map", official_average_precision)):
@@ -73,9 +79,9 @@ def summarise(scores: Sequence[np.ndarray], examples: Sequence[Example], baselin
     if baseline:
         more["tfidf_r@1"] = float((ranks_of(tfidf_scores(examples), examples)[answerable] == 1).mean())
     return {
-        "examples": int(answerable.sum()),
+        "examples": len(examples),
         "candidates": int(np.median([len(row) for row in scores])),
-        **ranking_metrics(ranks[answerable]),
+        **ranking_metrics(ranks),
         **more,
         "calibration_error": expected_calibration_error(top, correct),
         "thresholds": [

@@ -11,11 +11,17 @@ if TYPE_CHECKING:
     import evaluate
 
 CUTOFFS = (1, 5, 10, 50)
+_NONE_SHARE = 1 / 3  # of the examples whose top candidate is wrong, those assumed to have no right one
 
 
 def rank_of(scores: ArrayLike, right_indices: Sequence[int]) -> float:
     """The rank of the best right candidate, from 1; infinite if there is none."""
     return float(_positions(scores, right_indices).min(initial=np.inf))
+
+
+def with_none(scores: np.ndarray) -> np.ndarray:
+    """Appends the score of "no reply is right" to calibrated scores. Only the top one is a true chance."""
+    return np.append(scores, (1 - scores.max()) * _NONE_SHARE)
 
 
 def ranking_metrics(ranks: ArrayLike) -> dict[str, float]:

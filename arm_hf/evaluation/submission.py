@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
+from arm_hf.evaluation.metrics import with_none
 from arm_hf.model.bank import Reply, ReplyBank
 from arm_hf.model.ranker import Hit, Ranker
 
 ENTRIES, NONE = 100, "NONE"
-_NONE_SHARE = 1 / 3  # of the examples whose top candidate is wrong, those assumed to have no right one
 _EXAMPLES = 256  # ranked at once
 
 
@@ -37,8 +37,8 @@ def _candidates(example: str, ids: Sequence[str], texts: Sequence[str]) -> list[
 
 def _ranking(hits: list[Hit], rank_none: bool) -> list[dict[str, Any]]:
     ids, scores = [str(hit["id"]) for hit in hits], np.array([hit["score"] for hit in hits])
-    if rank_none:  # only the top score is calibrated: the others' sum says little
-        ids, scores = [*ids, NONE], np.append(scores, (1 - scores[0]) * _NONE_SHARE)
+    if rank_none:
+        ids, scores = [*ids, NONE], with_none(scores)
     order = (-scores).argsort(kind="stable")[:ENTRIES]
     confidences = (scores[order] / scores[order].sum()).tolist()
     return [{"candidate-id": ids[row], "confidence": share} for row, share in zip(order, confidences, strict=True)]

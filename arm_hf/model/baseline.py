@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .configuration_ranker import RankerConfig
 from .conversation import USER, Turn
-from .layers import MatrixCNN
+from .layers import full_precision
 from .network import Knowledge
 from .packed import Packed
 from .ranker import Ranker
@@ -81,11 +81,6 @@ class JoinedBaseline(Baseline):
         return matches[windows[:, 0], :, 0]
 
 
-def float32(values: Tensor) -> torch.autocast:
-    """For products whose shape changes with every batch: in bfloat16, a CPU would compile a kernel for each."""
-    return torch.autocast(values.device.type, enabled=False)
-
-
 def first_tokens(texts: Packed, count: int) -> Packed:
     kept = texts.places() < count
     return Packed.of(texts.codes[kept], texts.lengths.clamp(max=count), texts.states[kept])
@@ -93,7 +88,7 @@ def first_tokens(texts: Packed, count: int) -> Packed:
 
 def dot_products(turns: Packed, a: Tensor, replies: Packed, b: Tensor, side: int) -> Tensor:
     """(turns, replies, side, side) from the turns' token states `a` and the replies' `b`, with zeros at padding."""
-    with float32(a):
+    with full_precision(a):  # the shape is new in every batch, and a CPU compiles a bfloat16 kernel for each
         products = a @ b.T
     places = turns.owner[:, None], replies.owner, turns.places()[:, None], replies.places()
     return products.new_zeros(len(turns.lengths), len(replies.lengths), side, side).index_put_(places, products)
@@ -107,7 +102,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, texts: Packed, heads: 
     side = int(texts.lengths.max())
     parts = queries.expand(len(texts.lengths), -1, -1), texts.padded(keys, side), texts.padded(values, side)
     q, k, v = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in parts)
-    with float32(queries):
+    with full_precision(queries):
         attended = nn.functional.scaled_dot_product_attention(q, k, v, texts.mask(side)[:, None, None])
     return attended.transpose(1, 2).flatten(2)
 
@@ -116,26 +111,3 @@ def attend_within(queries: Tensor, keys: Tensor, values: Tensor, texts: Packed, 
     """Each token attends to its own text. All are (tokens, width)."""
     side = int(texts.lengths.max())
     return attend(texts.padded(queries, side), keys, values, texts, heads)[texts.owner, texts.places()]
-
-
-@torch.no_grad()
-def start_as_average(gru: nn.GRU, memory: float = 0.0) -> nn.GRU:
-    """Makes the state a running mean of the inputs, which keeps the share sigmoid(`memory`) at each step."""
-    for name, parameter in gru.named_parameters():
-        _, update, new = parameter.mul_(0.3 if name.startswith("weight") else 0).chunk(3)
-        if name.startswith("weight_ih"):
-            new += torch.eye(*new.shape)
-        elif name.startswith("bias_ih"):
-            update += memory
-    return gru
-
-
-@torch.no_grad()
-def start_as_counter(cnn: MatrixCNN) -> MatrixCNN:
-    """Makes every output rise with the number of similar pairs of words, each filter with a threshold of its own."""
-    filters = cnn.convolution
-    filters.weight.uniform_(-0.01, 0.01)[:, :, 1, 1] += 0.15
-    filters.bias = nn.Parameter(torch.linspace(0, -1.5, filters.out_channels))
-    cnn.linear.weight.mul_(0.5).add_(0.005)
-    cnn.linear.bias.zero_()
-    return cnn

@@ -61,3 +61,26 @@ def last_states(rnn: nn.GRU, matches: Tensor, windows: Tensor) -> Tensor:
 def unit(values: Tensor) -> Tensor:
     """Scales the last axis to length 1."""
     return values / torch.linalg.vector_norm(values, dim=-1, keepdim=True).add(1e-8)
+
+
+@torch.no_grad()
+def start_as_average(gru: nn.GRU, memory: float = 0.0) -> nn.GRU:
+    """Makes the state a running mean of the inputs, which keeps the share sigmoid(`memory`) at each step."""
+    for name, parameter in gru.named_parameters():
+        _, update, new = parameter.mul_(0.3 if name.startswith("weight") else 0).chunk(3)
+        if name.startswith("weight_ih"):
+            new += torch.eye(*new.shape)
+        elif name.startswith("bias_ih"):
+            update += memory
+    return gru
+
+
+@torch.no_grad()
+def start_as_counter(cnn: MatrixCNN) -> MatrixCNN:
+    """Makes every output rise with the number of similar pairs of words, each filter with a threshold of its own."""
+    filters = cnn.convolution
+    filters.weight.uniform_(-0.01, 0.01)[:, :, 1, 1] += 0.15
+    filters.bias = nn.Parameter(torch.linspace(0, -1.5, filters.out_channels))
+    cnn.linear.weight.mul_(0.5).add_(0.005)
+    cnn.linear.bias.zero_()
+    return cnn

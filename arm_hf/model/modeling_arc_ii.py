@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .baseline import BaselineConfig, JoinedBaseline, first_tokens, float32
+from .baseline import BaselineConfig, JoinedBaseline, first_tokens
+from .layers import full_precision
 from .packed import Packed
 
 _PAIRS = 16  # their feature maps stay in the processor's cache
@@ -64,7 +65,7 @@ class ArcIIModel(JoinedBaseline):
         self.classifier.weight.view(len(signs), -1).copy_(signs[:, None] * 0.005)
 
     def _first_round(self, texts: Packed, words: Tensor, filters: nn.Conv1d, other_axis: int) -> Packed:
-        with float32(words):
+        with full_precision(words):
             maps = functional.conv1d(filters(words.mT), self.first.weight.sum(other_axis), padding=1)
         pooled = functional.max_pool1d(maps, 3).mT + self.first.get_parameter("bias") / 2  # (texts, windows, filters)
         return Packed.of(texts.codes, texts.lengths)._replace(vectors=pooled.flatten(1))
@@ -88,7 +89,7 @@ class ArcIIModel(JoinedBaseline):
             functional.max_pool2d(self.second((row[:, :, None] + column[:, None]).relu_().movedim(3, 1)), 3)
             for row, column in zip(rows, columns, strict=True)
         ]
-        with float32(a):
+        with full_precision(a):
             return self.classifier(torch.cat(pooled).float().relu().flatten(1)).view(len(a), len(b), 1)
 
 

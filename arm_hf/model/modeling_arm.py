@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from .configuration_arm import ArmConfig
-from .layers import full_precision, last_states, unit
+from .layers import full_precision, last_states, start_as_average, start_as_counter, unit
 from .matching import PooledMatcher, SoftmaxMatcher
 from .network import Contexts, Knowledge
 from .packed import Packed
 from .ranker import Ranker
 from .representation import GruEncoder, KnowledgeGate, PieceEncoder
+
+_AGES = 10  # older turns share the last gate
 
 
 class ContextVector(nn.Module):
@@ -20,7 +22,7 @@ class ContextVector(nn.Module):
 
     def __init__(self, config: ArmConfig) -> None:
         super().__init__()
-        width, ages = config.hidden_size, torch.arange(2 * config.max_turns) // 2
+        width, ages = config.hidden_size, torch.arange(2 * _AGES) // 2
         start = torch.stack([0.75**ages, (ages == 0).float()], 1)  # recent turns, and the last one
         self.gates = nn.Parameter(start[:, :, None].repeat(1, 1, width))
         self.perceptron = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, width))
@@ -30,7 +32,7 @@ class ContextVector(nn.Module):
 
     def forward(self, contexts: Contexts) -> Tensor:
         real = contexts.windows >= 0
-        ages = (real.sum(1, keepdim=True) - real.cumsum(1)) * 2 + contexts.roles[contexts.windows]
+        ages = (real.sum(1, keepdim=True) - real.cumsum(1)).clamp_(max=_AGES - 1) * 2 + contexts.roles[contexts.windows]
         vectors = contexts.vectors[contexts.windows, : self.gates.shape[2]] * real[:, :, None]
         sums = unit((self.gates[ages] * vectors[:, :, None]).sum(1))  # (contexts, 2, width)
         return unit(sums[:, 0].add(self.perceptron(sums.flatten(1) * 4), alpha=0.25)) * (10 * self.scale)
@@ -56,7 +58,18 @@ class ArmModel(Ranker):
         self.accumulator = nn.GRU(config.match_size, config.match_size)
         self.classifier = nn.Linear(config.match_size, 1)
         self.context = None if paper else ContextVector(config)
+        if paper:
+            self._start_as_word_matcher()
         self.post_init()
+
+    @torch.no_grad()
+    def _start_as_word_matcher(self) -> None:
+        """From a random start, the paper's model stays at chance for hundreds of steps."""
+        start_as_average(self.encoder.gru, memory=-1)
+        start_as_average(self.accumulator)
+        start_as_counter(self.matcher.cnn).convolution.weight[:, :, 1, 1] += 0.6
+        self.classifier.weight.mul_(0.3).add_(0.02)
+        self.classifier.bias.fill_(1.4)
 
     def get_input_embeddings(self) -> nn.Module:
         backbone = getattr(self.encoder, "backbone", None)

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .bank import Contents
-from .baseline import Baseline, BaselineConfig, attend, attend_within, dot_products, float32
+from .baseline import Baseline, BaselineConfig, attend, attend_within, dot_products
 from .conversation import Turn
-from .layers import TokenLinear
+from .layers import TokenLinear, full_precision
 from .network import Knowledge
 from .packed import Packed
 from .scoring import Scorer
@@ -82,7 +82,7 @@ class DamModel(Baseline):
         for u, r, turn_block, reply_block in zip(*levels, strict=True):
             crossed_u = turns.padded(turn_block(u, attend(u, r, r, replies)).transpose(0, 1), side)
             crossed_r = replies.padded(reply_block(r, attend(r, u, u, turns)).transpose(0, 1), side)
-            with float32(u):
+            with full_precision(u):
                 crossed = torch.einsum("tirw,rjtw->trij", crossed_u, crossed_r)
             matrices += [dot_products(turns, u, replies, r, side), crossed]
         return torch.stack(matrices, 2).div_(math.sqrt(width)).flatten(2)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from .baseline import BaselineConfig, JoinedBaseline, first_tokens, float32
-from .layers import unit
+from .baseline import BaselineConfig, JoinedBaseline, first_tokens
+from .layers import full_precision, unit
 from .network import Knowledge
 from .packed import Packed
 from .tokens import ID_MASK, WORD_SHIFT
@@ -59,7 +59,7 @@ class DrmmModel(JoinedBaseline):
         return first_tokens(replies, self.config.reply_tokens)
 
     def compare(self, turns: Packed, replies: Packed) -> Tensor:
-        with float32(turns.states):
+        with full_precision(turns.states):
             bins = (turns.states @ replies.states.T).add_(1).mul_((_BINS - 1) / 2).clamp_(0, _BINS - 2).long()
             bins.masked_fill_((turns.codes >> WORD_SHIFT)[:, None] == replies.codes >> WORD_SHIFT, _BINS - 1)
             counts = turns.states.new_ones(len(bins), len(replies.lengths) * _BINS)

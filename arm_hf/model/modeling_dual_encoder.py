@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from .baseline import BaselineConfig, JoinedBaseline, float32
+from .baseline import BaselineConfig, JoinedBaseline
+from .layers import full_precision
 from .packed import Packed
 
 _TEXTS = 16  # of like length, in one call of the LSTM
@@ -42,7 +43,7 @@ class DualEncoderModel(JoinedBaseline):
     def _read(self, texts: Packed) -> Packed:
         # On padded input torch has a fused LSTM, whose backward pass is many times faster than the packed one.
         words, order = texts.padded(texts.states, int(texts.lengths.max())), texts.lengths.argsort()
-        with float32(words):
+        with full_precision(words):
             states = [
                 self.lstm(part[:, : int(lengths.max())])[0][range(len(part)), lengths - 1]
                 for part, lengths in zip(words[order].split(_TEXTS), texts.lengths[order].split(_TEXTS), strict=True)
@@ -56,5 +57,5 @@ class DualEncoderModel(JoinedBaseline):
         return self._read(replies)
 
     def match(self, turns: Packed, roles: Tensor, replies: Packed) -> Tensor:
-        with float32(roles):
+        with full_precision(roles):
             return (turns.vectors @ self.bilinear @ replies.vectors.T)[:, :, None]

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from .baseline import Baseline, BaselineConfig, attend, attend_within, float32, start_as_average
-from .layers import TokenLinear, last_states
+from .baseline import Baseline, BaselineConfig, attend, attend_within
+from .layers import TokenLinear, full_precision, last_states, start_as_average
 from .network import Knowledge
 from .packed import Packed
 from .tokens import ID_MASK, WORD_SHIFT
@@ -98,7 +98,7 @@ class Branch(nn.Module):
         """What each reply token found in each turn, (turns, tokens, width) -> (turns, replies, width)"""
         joined = torch.cat([aligned * states, aligned - states], 2)
         fused = self.fusion(joined.flatten(0, 1)).relu().view_as(aligned).transpose(0, 1)
-        with float32(fused):
+        with full_precision(fused):
             return replies.last(replies.recur(self.reader, fused)).transpose(0, 1)
 
 
@@ -164,7 +164,7 @@ class MrfnModel(Baseline):
         r = self.cross_attention.across(reply_words, turn_words, turns)  # (turns, reply tokens, width)
         keys = turns.padded(u.transpose(0, 1), height).transpose(1, 2)  # (turns, replies, tokens, width)
         queries = replies.padded(branch.queries(r).transpose(0, 1), width).permute(2, 0, 1, 3)
-        with float32(keys):
+        with full_precision(keys):
             aligned = nn.functional.scaled_dot_product_attention(queries, keys, keys, turns.mask(height)[:, None, None])
         return branch(aligned[:, replies.owner, replies.places()], r, replies)
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from .baseline import Baseline, BaselineConfig, dot_products, start_as_average, start_as_counter
-from .layers import MatrixCNN, TokenLinear, last_states
+from .baseline import Baseline, BaselineConfig, dot_products
+from .layers import MatrixCNN, TokenLinear, last_states, start_as_average, start_as_counter
 from .network import Knowledge
 from .packed import Packed
 

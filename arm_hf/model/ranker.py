@@ -64,11 +64,25 @@ class Ranker(Network):
             raise ValueError(f"got {len(conversations)} conversations but {len(given)} lists of replies")
         _check_top_k(top_k)
         lists = [as_replies(candidates) for candidates in given]
-        logits = self.logits_batch(conversations, [texts_of(candidates) for candidates in lists])
+        logits = self._own_logits(conversations, [texts_of(candidates) for candidates in lists])
         return [self._to_hits(row, candidates, None, top_k) for row, candidates in zip(logits, lists, strict=True)]
 
     def logits_batch(self, conversations: Sequence[Conversation], replies: Sequence[Sequence[str]]) -> list[np.ndarray]:
-        """The raw logits of each conversation's own replies, in their order. Each distinct reply is encoded once."""
+        """The raw logits of each conversation's own replies, in their order. Each distinct reply is encoded once.
+
+        Where all share one list of more than 5,000 replies, only a shortlist of 200 is matched; the others get -inf.
+        """
+        if len(replies) < 2 or not replies[0] or any(texts is not replies[0] for texts in replies):
+            return self._own_logits(conversations, replies)
+        results = np.full((len(replies), len(replies[0])), -np.inf, np.float32)
+        with self._inference() as scorer:
+            bank, windows = self.index(replies[0]).contents(self), list(map(self._window, conversations))
+            found = self._shared_logits(scorer, windows, bank, 100 if len(replies[0]) > 5000 else None)
+            for result, (rows, logits) in zip(results, found, strict=True):
+                result[slice(None) if rows is None else rows] = logits
+        return list(results)
+
+    def _own_logits(self, conversations: Sequence[Conversation], replies: Sequence[Sequence[str]]) -> list[np.ndarray]:
         results = []
         with self._inference() as scorer:
             for start, stop, numbers in _sharing_groups(replies):
@@ -131,17 +145,23 @@ class Ranker(Network):
         candidates = bank.replies if bank else as_replies(replies)
         if not candidates or top_k == 0:
             return [[] for _ in windows]
-        hits = []
         with self._inference(bank.glossary if bank else None) as scorer:
-            count = max(self.config.shortlist, 2 * top_k) if top_k and self.config.shortlist else len(candidates)
-            if bank and len(candidates) > max(LARGE_BANK, count):
-                for window in windows:
-                    rows, logits = scorer.against_shortlist(window, bank, count)
-                    hits.append(self._to_hits(logits[0].cpu().numpy(), candidates, rows, top_k))
-            else:
-                for logits in self._full_logits(scorer, windows, bank or self.tokenize(texts_of(candidates))):
-                    hits += [self._to_hits(row, candidates, None, top_k) for row in logits.cpu().numpy()]
-        return hits
+            found = self._shared_logits(scorer, windows, bank or self.tokenize(texts_of(candidates)), top_k)
+            return [self._to_hits(logits, candidates, rows, top_k) for rows, logits in found]
+
+    def _shared_logits(
+        self, scorer: Scorer, windows: list[Sequence[Turn]], replies: Contents | Tokens, top_k: int | None
+    ) -> Iterator[tuple[np.ndarray | None, np.ndarray]]:
+        """For each window, the rows that were matched (None for all) and their logits."""
+        count = max(self.config.shortlist, 2 * (top_k or 0))
+        if (
+            top_k
+            and self.config.shortlist
+            and isinstance(replies, Contents)
+            and len(replies.replies) > max(LARGE_BANK, count)
+        ):
+            return (scorer.against_shortlist(window, replies, count) for window in windows)
+        return ((None, row) for logits in self._full_logits(scorer, windows, replies) for row in logits.cpu().numpy())
 
     def _full_logits(
         self, scorer: Scorer, windows: list[Sequence[Turn]], replies: Contents | Tokens

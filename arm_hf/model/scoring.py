@@ -137,14 +137,15 @@ class Scorer:
         reply_vectors = _cat([block.vectors for block in replies], 0)
         return self.network.logits(matches, contexts.windows, self.network.queries(contexts), reply_vectors)
 
-    def against_shortlist(self, window: Sequence[Turn], bank: Contents, count: int) -> tuple[np.ndarray, Tensor]:
-        """The `count` rows that the bank's index finds, and their (1, count) logits."""
+    def against_shortlist(self, window: Sequence[Turn], bank: Contents, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The `count` rows that the bank's index finds, and their logits."""
         turns, roles = self.turns(window)
         contexts = Contexts(roles, turns.vectors, self.tensor([list(range(len(window)))]))
         query = self.network.queries(contexts)
         assert query is not None, "config.shortlist needs a model with context vectors"
         rows = bank.index.search(query[0], Tokens(turns.codes.cpu().numpy(), turns.lengths.cpu().numpy()), count)
-        return rows, self._score(turns, contexts, query, self.replies(bank.tokens.select(rows, bank.index.starts)))
+        logits = self._score(turns, contexts, query, self.replies(bank.tokens.select(rows, bank.index.starts)))
+        return rows, logits[0].cpu().numpy()
 
 
 def _cat(parts: list[Tensor], axis: int) -> Tensor:

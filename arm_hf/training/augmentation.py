@@ -5,7 +5,7 @@ import random
 DISGUISED_SHARE = 0.06
 _ONSETS = "b bl br d dr f fl fr g gl gr j k kl kr m n p pl pr qu r s sk sn t tr v w x z".split()  # noqa: SIM905
 _CODAS = "b ck ft g k l lk m mp n nd nk p r rb rk sh t tz x z".split()  # noqa: SIM905
-_FRAMES = ["{}", "try {}", "use {}", "{}?", "you could use {}", "have you tried {}?", "Install {}.", "{} can do that"]
+FRAMES = ["{}", "try {}", "use {}", "{}?", "you could use {}", "have you tried {}?", "Install {}.", "{} can do that"]
 _OPENINGS = ["well,", "so", "ok,", "again,", "like i said,", "maybe", "hmm,", "please", "just", "Right."]
 _ENDINGS = ["", ".", "?", "!", " then", " now", " please", " :)", ", ok?"]
 
@@ -27,7 +27,7 @@ class Disguise:
         name = invented_name()
         if len(words) <= 16:
             self.entries[name] = text
-            return random.choice(_FRAMES).format(name)
+            return random.choice(FRAMES).format(name)
         start = random.randrange(len(words) - 8)
         self.entries[name] = " ".join(words[start : start + 8])
         return " ".join([*words[:start], name, *words[start + 8 :]])

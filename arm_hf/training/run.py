@@ -17,8 +17,9 @@ from transformers import HfArgumentParser, TrainerCallback, TrainingArguments, s
 
 from arm_hf.data.conversations import load_conversations
 from arm_hf.data.knowledge import load_knowledge
-from arm_hf.evaluation.examples import Example, build_examples, match_approved, reply_texts
+from arm_hf.evaluation.examples import Example, build_examples, match_approved, required_replies
 from arm_hf.evaluation.measure import summarise
+from arm_hf.model.bank import texts_of
 from arm_hf.model.ranker import Ranker
 from arm_hf.training import output_dir
 from arm_hf.training.batches import Collator, Rows, Teacher
@@ -156,13 +157,13 @@ def _fill_schedule(args: TrainingArguments, preset: Preset, rows: int) -> None:
 
 
 def _read_data(options: Options) -> tuple[Rows, list[Example]]:
-    replies = reply_texts(options.replies_file)
+    replies = required_replies(options.replies_file)
     conversations = load_conversations(options.train_file, mapping=options.mapping)
     if options.validation_file:
         validation = load_conversations(options.validation_file, options.answers_file, options.mapping)
     else:
         conversations, validation = _hold_out(conversations, options.train_file)
-    rows = Rows(conversations, match_approved([conversations], replies) if replies else {})
+    rows = Rows(conversations, match_approved(conversations, texts_of(replies)) if replies else {})
     if len(rows.counts) < 2:
         raise ValueError(f"{options.train_file}: training needs at least two different replies that follow a message")
     examples = build_examples(options.validation_file or options.train_file, validation, replies, VALIDATION_EXAMPLES)

@@ -20,7 +20,8 @@ from arm_hf.training import vocabulary
 from arm_hf.training.presets import Preset
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-_ENCODER_PIECES, _SAMPLE = 30_000, 100_000
+_ENCODER_PIECES = 27_000  # an encoder's commonest pieces come first; with these a model fits in 20 MB
+_SAMPLE = 100_000
 _WORD2VEC_TOKENS = 50  # of each text, whatever a preset reads
 
 logger = logging.getLogger("arm_hf")
@@ -135,9 +136,9 @@ def _from_distilled_table(
 ) -> Ranker:
     """Each of the encoder's pieces and each common word goes through the encoder alone."""
     sources: dict[str, list[int]] = {}
-    for token in sorted(set(range(min(len(tokenizer), _ENCODER_PIECES + 1000))) - set(tokenizer.all_special_ids)):
+    for token in sorted(set(range(min(len(tokenizer), 2 * _ENCODER_PIECES))) - set(tokenizer.all_special_ids)):
         text = tokenizer.decode([token]).strip().lower().removeprefix("##")
-        if vocabulary.is_word(text):
+        if vocabulary.is_word(text) and (token < _ENCODER_PIECES or len(text) == 1):
             starts_word = tokenizer(f" {text}", add_special_tokens=False).input_ids == [token]
             sources.setdefault(vocabulary.START * starts_word + text, [token])
     special = [vocabulary.PAD, vocabulary.UNKNOWN, vocabulary.START, *vocabulary.BYTES]

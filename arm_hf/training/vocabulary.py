@@ -8,6 +8,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 from typing import Any
 from unicodedata import normalize
 
@@ -22,8 +23,9 @@ PAD, UNKNOWN, START = "[PAD]", "[UNK]", "▁"
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 _words = re.compile(WORD).findall
-_ADDRESS = re.compile(r"@|://|^www\.|\d{5}|\d\W+\d+\W+\d")
-_NUMBER = re.compile(r"\d{4}|^\d{3}$")
+_ADDRESS = re.compile(r"@|://|^www\.")
+_LONG_NUMBER = re.compile(r"\d(?:[ ()./-]{0,2}\d){5,}")  # also when written in groups, as telephone numbers are
+_NUMBER = re.compile(r"\d{4}")
 
 
 def common_words(conversations: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
@@ -34,8 +36,8 @@ def common_words(conversations: Iterable[tuple[str, Iterable[str]]]) -> list[str
     groups: dict[str, set[int]] = {}
     counts: Counter[str] = Counter()
     for group, texts in conversations:
-        chunks = set(normalize("NFKC", " ".join(texts)).lower().split())
-        words = set(_words(" ".join(chunk for chunk in chunks if not _ADDRESS.search(chunk))))
+        chunks = normalize("NFKC", " ".join(texts)).lower().split()
+        words = set(_words(_LONG_NUMBER.sub(" ", " ".join(filterfalse(_ADDRESS.search, chunks)))))
         counts.update(words)
         key = hash(group)
         for word in words:

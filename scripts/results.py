@@ -1,0 +1,161 @@
+"""Prints the accuracy tables of docs/results.md from trained models.
+
+    python scripts/results.py DATA runs [--split dev] [--tables main abilities pool star]
+
+`runs` holds the folders that docs/results.md says how to make; a system whose folder is missing is left out. The peers'
+scores are kept in `runs/scores`.
+"""
+
+import argparse
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import abilities
+import numpy as np
+import peers
+from benchmark import LARGE, logged_lines
+
+import arm_hf
+from arm_hf.data.replies import read_replies
+from arm_hf.evaluation.examples import Example, load_examples
+from arm_hf.evaluation.measure import abstention_auc, model_logits, ranks_of, summarise, tfidf_scores
+from arm_hf.evaluation.metrics import bootstrap_interval
+from arm_hf.evaluation.report import table
+from arm_hf.loading import BUNDLED
+from arm_hf.model.ranker import Ranker
+
+UNTRAINED, TUNED = "MiniLM, untrained", "MiniLM, fine-tuned bi-encoder"
+load, encoder = cache(arm_hf.load), cache(peers.bi_encoder)
+
+
+def with_interval(hits: np.ndarray) -> str:
+    return "{:.3f} ({:.3f}–{:.3f})".format(hits.mean(), *bootstrap_interval(hits))
+
+
+def calibrated(model: Ranker, examples: Sequence[Example]) -> list[np.ndarray]:
+    return [model.scores(row) for row in model_logits(model, examples)]
+
+
+def cost(folder: Path) -> list[str]:
+    """Training time and size."""
+    if (folder / "training.json").exists():
+        time = f"{json.loads((folder / 'training.json').read_bytes())['minutes']:.0f} min"
+    else:
+        found = re.search(r"^\| Time +\| (.+?) +\|", (folder / "README.md").read_text("utf-8"), re.MULTILINE)
+        time = found[1] if found else ""
+    return [time, f"{(folder / 'model.safetensors').stat().st_size / 1e6:.0f} MB"]
+
+
+class Results:
+    def __init__(self, data: Path, runs: Path, split: str) -> None:
+        self.data, self.runs, self.split = data, runs, split
+        irc = data / "ubuntu-irc"
+        self.ubuntu = load_examples(
+            str(irc / f"{split}.json.gz"), str(irc / "test_answers.tsv") if split == "test" else None
+        )
+        found = {"arm-paper": runs / "arm-paper", "arm-ubuntu": BUNDLED, "arm-minilm": runs / "arm-minilm"}
+        self.models = {name: folder for name, folder in found.items() if (folder / "config.json").exists()}
+
+    def peer(
+        self, name: str, examples: Sequence[Example], reduce: Callable[..., Any] = lambda scores, _: scores
+    ) -> Any:
+        source = self.runs / "bi-encoder" if name == TUNED else peers.ENCODER
+        lists = {id(example.candidates): example.candidates for example in examples}
+        key = sha256(ascii((name, [e.messages for e in examples], list(lists.values()))).encode()).hexdigest()[:16]
+        if not (path := self.runs / "scores" / f"{key}.npy").exists():
+            path.parent.mkdir(exist_ok=True)
+            np.save(path, reduce(peers.bi_encoder_scores(encoder(source), examples), examples))
+        return np.load(path)
+
+    def main(self) -> Iterator[list[Any]]:
+        def row(name: str, scores: Any, *more: str) -> list[Any]:
+            ranks = ranks_of(scores, self.ubuntu)
+            return [name, *map(with_interval, (ranks == 1, ranks <= 10, 1 / ranks)), *more]
+
+        yield ["System", "R@1", "R@10", "MRR", "Training", "Weights"]
+        yield row("Character TF-IDF", tfidf_scores(self.ubuntu), "none", "")
+        yield row(UNTRAINED, self.peer(UNTRAINED, self.ubuntu), "none", cost(self.runs / "bi-encoder")[1])
+        yield row(TUNED, self.peer(TUNED, self.ubuntu), *cost(self.runs / "bi-encoder"))
+        for name, folder in self.models.items():
+            yield row(f"`{name}`", model_logits(load(folder), self.ubuntu), *cost(folder))
+
+    def abilities(self) -> Iterator[list[Any]]:
+        tools = abilities.invented_tools(self.split)
+        named, described = (
+            abilities.tool_examples(tools, reply) for reply in ("try {keyword}", "try {keyword}. {description}")
+        )
+        repeats, emails = abilities.repeat_examples(self.ubuntu), abilities.email_examples(self.ubuntu)
+
+        def row(name: str, score: abilities.Score, tool_ranks: np.ndarray) -> list[Any]:
+            others = [ranks_of(score(examples), examples) == 1 for examples in (repeats, emails)]
+            return [
+                name,
+                *map(with_interval, (tool_ranks == 1, *others)),
+                abstention_auc(score(self.ubuntu), self.ubuntu),
+            ]
+
+        yield ["System", "Invented tools", "Right over reworded", "R@1 in an e-mail", "AUC", "Calibration error"]
+        yield [*row(TUNED, partial(self.peer, TUNED), ranks_of(self.peer(TUNED, described), described)), None]
+        for name in sorted(self.models.keys() - {"arm-paper"}, reverse=True):
+            model, informed = load(self.models[name]), arm_hf.load(self.models[name])
+            informed.add_knowledge(tools)
+            error = summarise(calibrated(model, self.ubuntu), self.ubuntu)["calibration_error"]
+            yield [
+                *row(f"`{name}`", partial(model_logits, model), ranks_of(model_logits(informed, named), named)),
+                error,
+            ]
+
+    def pool(self) -> Iterator[list[Any]]:
+        examples = abilities.pool(self.ubuntu, logged_lines(self.data / "ubuntu-irc"), LARGE)
+        yield ["System", "R@10 of 120,000"]
+        yield [f"{TUNED}, exact search", with_interval(self.peer(TUNED, examples, ranks_of) <= 10)]
+        yield ["`arm-ubuntu`, shortlist", with_interval(abilities.shortlist_hits(load(BUNDLED), examples))]
+        yield [
+            "`arm-ubuntu`, every reply matched",
+            with_interval(abilities.full_matching_hits(load(BUNDLED), examples)),
+        ]
+
+    def star(self) -> Iterator[list[Any]]:
+        replies, variants = str(self.data / "star/replies.txt"), self.runs / "star-variants"
+        examples, training = (
+            load_examples(str(self.data / f"star/{s}.jsonl.gz"), None, replies) for s in (self.split, "train")
+        )
+
+        def row(name: str, scores: Any, on: Sequence[Example], *more: Any) -> list[Any]:
+            return [name, len(on), with_interval(ranks_of(scores, on) == 1), *more]
+
+        def trained(name: str, folder: str, on: Sequence[Example]) -> Iterator[list[Any]]:
+            if (self.runs / folder / "config.json").exists():
+                scores = calibrated(load(self.runs / folder), on)
+                yield row(name, scores, on, summarise(scores, on)["calibration_error"], cost(self.runs / folder)[0])
+
+        yield ["System", "Turns", "R@1", "Calibration error", "Training"]
+        yield row("Character TF-IDF", tfidf_scores(examples), examples, None, "none")
+        yield row(UNTRAINED, self.peer(UNTRAINED, examples), examples, None, "none")
+        yield row("TF-IDF and a linear SVM", peers.svm_scores(training, examples), examples, None, "seconds")
+        yield from trained("`arm-hf train`", "star", examples)
+        yield from trained("On 300 dialogues", "star-few", examples)
+        filled = load_examples(str(variants / "filled-test.jsonl"), None, replies)
+        yield from trained("On logs with placeholders filled in", "star-filled", filled)
+        early = {reply["text"] for reply in read_replies(variants / "early.txt")}
+        late = [example for example in examples if example.candidates[example.right[0]] not in early]
+        yield from trained("Turns whose reply was added after training", "star-early", late)
+        yield row(f"The same turns: {UNTRAINED}", self.peer(UNTRAINED, late), late, None, "none")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("runs", type=Path)
+    parser.add_argument("--split", choices=["dev", "test"], default="test")
+    parser.add_argument("--tables", nargs="+", default=["main", "abilities", "pool", "star"])
+    args = parser.parse_args()
+    results = Results(args.data, args.runs, args.split)
+    for wanted in args.tables:
+        header, *rows = getattr(results, wanted)()
+        print(table(header, rows), end="\n\n", flush=True)
