@@ -137,9 +137,10 @@ def _with_underscores(argument: str) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
-    args, args.flags = parser.parse_known_args([_with_underscores(a) for a in (sys.argv[1:] if argv is None else argv)])
-    if args.flags and args.command != "train":
-        parser.error(f"unrecognized arguments: {' '.join(args.flags)}")
+    args, flags = parser.parse_known_args([_with_underscores(a) for a in (sys.argv[1:] if argv is None else argv)])
+    args.flags = flags
+    if flags and args.command != "train":
+        parser.error(f"unrecognized arguments: {' '.join(flags)}")
     try:
         _run(args)
     except BrokenPipeError:

@@ -98,7 +98,7 @@ def full_matching_hits(model: Ranker, examples: Sequence[Example]) -> np.ndarray
     right = model.scores(np.concatenate(model.logits_batch(chats, [[texts[e.right[0]]] for e in examples])))
     ahead = np.zeros(len(examples), int)
     for start in range(0, len(texts), 2000):
-        left = np.flatnonzero(ahead < 10)
+        left = np.flatnonzero(ahead < 10).tolist()
         for n, hits in zip(
             left, model.rank_batch([chats[n] for n in left], texts[start : start + 2000], 11), strict=True
         ):

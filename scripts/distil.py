@@ -1,5 +1,6 @@
 """arm-minilm as a teacher: it encodes each text once, and scores every batch that the student sees."""
 
+import random
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from arm_hf.model.tokens import spans
 from arm_hf.training.batches import TRAINING_TOKENS
 from arm_hf.training.run import has_bfloat16
 
+MINED, STRETCH = 48, 8000
+
 
 class Teacher:
     """Keeps the token states of `texts` in `cache`, as float16: 0.8 kB a token."""
@@ -32,6 +35,7 @@ class Teacher:
         if not path.exists():
             self._encode(path)
         self.states = np.load(path, mmap_mode="r")
+        self.pool: list[str] = []
 
     def _encode(self, path: Path) -> None:
         partial, shape = path.with_suffix(".partial"), (len(self.tokens.codes), self.model.config.hidden_size)
@@ -57,14 +61,37 @@ class Teacher:
             torch.from_numpy(self.states[places]).float(),
         )
 
+    def _replies(self, texts: Sequence[str]) -> Packed:
+        with self.autocast:
+            return self.model.prepare_replies(self.represented(texts))
+
     @torch.no_grad()
-    def __call__(self, windows: Sequence[Sequence[Turn]], replies: Sequence[str]) -> Tensor:
+    def mine_from(self, texts: Sequence[str]) -> None:
+        """Makes `texts` the source of the replies that the teacher adds to batches."""
+        self.pool = sorted(set(texts))
+        random.shuffle(self.pool)
+        parts = (self._replies(self.pool[start : start + 200]) for start in range(0, len(self.pool), 200))
+        self.keys = torch.cat([self.model.keys(part.vectors).clone() for part in parts])
+
+    def _mine(self, queries: Tensor, present: Sequence[str]) -> list[str]:
+        """For some contexts, the likeliest reply in a random stretch of the pool: new and plausible in every epoch."""
+        if not self.pool:
+            return []
+        start = random.randrange(max(1, len(self.pool) - STRETCH))
+        chosen = queries[random.sample(range(len(queries)), min(len(queries), MINED))]
+        rows = (chosen @ self.keys[start : start + STRETCH].T).numpy().argmax(1) + start
+        return sorted({self.pool[row] for row in rows}.difference(present))
+
+    @torch.no_grad()
+    def __call__(self, windows: Sequence[Sequence[Turn]], replies: Sequence[str]) -> tuple[list[str], Tensor]:
         model, (distinct, numbers) = self.model, share_turns(windows)
         roles, steps = torch.tensor([role for role, _ in distinct]), torch.tensor(numbers)
         with self.autocast:
             turns = model.prepare_turns(self.represented([text for _, text in distinct]), roles)
-            prepared = model.prepare_replies(self.represented(replies))
+        queries = model.queries(Contexts(roles, turns.vectors, steps))
+        assert queries is not None
+        mined = self._mine(queries, replies)
+        prepared = self._replies([*replies, *mined])
+        with self.autocast:
             matches = model.match(turns, roles, prepared)
-        return model.logits(
-            matches.float(), steps, model.queries(Contexts(roles, turns.vectors, steps)), prepared.vectors
-        )
+        return mined, model.logits(matches.float(), steps, queries, prepared.vectors)

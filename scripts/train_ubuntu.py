@@ -61,10 +61,10 @@ def teacher_links(teacher: Teacher, lines: Sequence[str]) -> Iterator[dict[str, 
     for start in range(0, len(lines) - 1, 32):
         questions, replies = lines[start : start + 32], lines[start + 1 : start + 32 + REACH]
         distance = torch.arange(len(replies)) - torch.arange(len(questions))[:, None]
-        logits = teacher([[(USER, question)] for question in questions], replies)
+        _, logits = teacher([[(USER, question)] for question in questions], replies)
         best, chosen = logits.masked_fill((distance < 0) | (distance >= REACH), -torch.inf).max(1)
         for row in (best > MIN_LOGIT).nonzero()[:, 0].tolist():
-            yield chat(f"lines-{start // 128}", questions[row], replies[chosen[row]])
+            yield chat(f"lines-{start // 128}", questions[row], replies[int(chosen[row])])
 
 
 def write_lines(path: Path, records: Iterable[dict[str, Any]]) -> str:
@@ -78,6 +78,9 @@ def prepare(data: Path, teacher_folder: str, work: Path) -> tuple[Teacher, str, 
     work.mkdir(parents=True, exist_ok=True)
     chats = [{"thread": r["group"], "messages": r["messages"]} for r in load_conversations(data / "train.jsonl.gz")]
     turns = [message["content"] for record in chats for message in record["messages"]]
+    replies = [
+        message["content"] for record in chats for message in record["messages"] if message["role"] == "assistant"
+    ]
     lines = unlinked_lines(data, turns)
     tools = [json.loads(line) for line in (WRITTEN / "tool_questions.jsonl").read_text("utf-8").splitlines()]
     teacher = Teacher(
@@ -98,6 +101,7 @@ def prepare(data: Path, teacher_folder: str, work: Path) -> tuple[Teacher, str, 
         glossary.append({"keyword": name, "description": tool["description"]})
         chats.append(chat(f"tool-{number}", tool["question"], reply))
         teacher.rows[reply] = teacher.rows[tool["description"]]  # the teacher reads the description itself
+    teacher.mine_from(lines + replies)
     return teacher, write_lines(work / "chats.jsonl", chats), write_lines(work / "glossary.jsonl", glossary)
 
 

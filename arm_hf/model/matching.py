@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .configuration_arm import ArmConfig
-from .layers import MatrixCNN, TokenLinear, full_precision, unit
+from .layers import MatrixCNN, TokenLinear, full_precision, start_as_counter, unit
 from .packed import Packed, best_matches, text_maxima
 from .tokens import ID_MASK
 
@@ -26,7 +26,10 @@ class ByRole(nn.Module):
 
     def pick(self, values: Tensor, roles: Tensor) -> Tensor:
         """(rows, encoders * width) -> (rows, width)"""
-        return values if self.roles == 1 else torch.where(roles[:, None] == 0, *values.chunk(2, 1))
+        if self.roles == 1:
+            return values
+        user, assistant = values.chunk(2, 1)
+        return torch.where(roles[:, None] == 0, user, assistant)
 
     def transfer(self, start: Tensor) -> TokenLinear:
         """A transfer matrix for each role. All start equal, so that the model begins as a matcher of like words."""
@@ -48,7 +51,9 @@ class SoftmaxMatcher(ByRole):
         self.turn_transfer, self.reply_transfer = self.transfer(start), self.transfer(start)
         self.head_mix = nn.Parameter(torch.ones(self.roles, self.heads))
         self.side = config.max_tokens
-        self.cnn = MatrixCNN(1, self.side, config.match_size, config.dropout)
+        self.cnn = start_as_counter(MatrixCNN(1, self.side, config.match_size, config.dropout))
+        with torch.no_grad():
+            self.cnn.convolution.weight[:, :, 1, 1] += 0.6  # a softmax's shares are smaller than SMN's products
 
     def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:
         return turns._replace(states=self.pick(self.turn_transfer(turns.states), roles[turns.owner]))
@@ -101,7 +106,7 @@ class PooledMatcher(ByRole):
         self.head_mix = nn.Parameter(torch.randn(self.roles, 2 * channels + _GROUPS, config.match_size) * 0.3)
         with torch.no_grad():
             self.salience.weight.zero_()
-            self.summary[2].weight *= 0.1
+            self.summary.get_parameter("2.weight").mul_(0.1)
 
     def pool(self, texts: Packed) -> tuple[Tensor, Tensor, Tensor]:
         """Each token's weights, which sum to 1 in its text; each text's mean state; the log of its total weights."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .configuration_arm import ArmConfig
-from .layers import full_precision, last_states, start_as_average, start_as_counter, unit
+from .layers import full_precision, last_states, start_as_average, unit
 from .matching import PooledMatcher, SoftmaxMatcher
 from .network import Contexts, Knowledge
 from .packed import Packed
@@ -28,7 +28,7 @@ class ContextVector(nn.Module):
         self.perceptron = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, width))
         self.scale = nn.Parameter(torch.ones(()))
         with torch.no_grad():
-            self.perceptron[2].weight *= 0.1
+            self.perceptron.get_parameter("2.weight").mul_(0.1)
 
     def forward(self, contexts: Contexts) -> Tensor:
         real = contexts.windows >= 0
@@ -58,18 +58,12 @@ class ArmModel(Ranker):
         self.accumulator = nn.GRU(config.match_size, config.match_size)
         self.classifier = nn.Linear(config.match_size, 1)
         self.context = None if paper else ContextVector(config)
-        if paper:
-            self._start_as_word_matcher()
+        if paper:  # from a random start it stays at chance, so every stage starts by passing on like words
+            start_as_average(self.accumulator)
+            with torch.no_grad():
+                self.classifier.weight.mul_(0.3).add_(0.02)
+                self.classifier.bias.fill_(1.4)
         self.post_init()
-
-    @torch.no_grad()
-    def _start_as_word_matcher(self) -> None:
-        """From a random start, the paper's model stays at chance for hundreds of steps."""
-        start_as_average(self.encoder.gru, memory=-1)
-        start_as_average(self.accumulator)
-        start_as_counter(self.matcher.cnn).convolution.weight[:, :, 1, 1] += 0.6
-        self.classifier.weight.mul_(0.3).add_(0.02)
-        self.classifier.bias.fill_(1.4)
 
     def get_input_embeddings(self) -> nn.Module:
         backbone = getattr(self.encoder, "backbone", None)
@@ -97,8 +91,9 @@ class ArmModel(Ranker):
         )
 
     def frozen_represent(self) -> Callable[[Packed, Knowledge | None], Packed]:
-        has_table = isinstance(self.encoder, PieceEncoder) and self.encoder.backbone is None
-        taps = self.encoder.folded_taps() if has_table else None
+        taps = (
+            self.encoder.folded_taps() if isinstance(self.encoder, PieceEncoder) and not self.encoder.backbone else None
+        )
         return partial(self.represent, taps=taps, gate=self.knowledge.state_weight() if self.knowledge else None)
 
     def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:

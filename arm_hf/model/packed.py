@@ -46,15 +46,9 @@ class Packed(NamedTuple):
 
     def singles(self) -> list["Packed"]:
         """Each text alone, in memory of its own."""
-        sizes = self.lengths.tolist()
-        if len(sizes) == 1:
+        if len(self.lengths) == 1:
             return [self]
-        by_token = [
-            torch.split_with_sizes_copy(field, sizes)
-            for field in (self.codes, self.owner * 0, self.states, self.weights)
-        ]
-        lengths, vectors = torch.split_copy(self.lengths, 1), torch.split_copy(self.vectors, 1)
-        return [Packed(*fields) for fields in zip(by_token[0], lengths, *by_token[1:], vectors, strict=True)]
+        return [Packed(*map(torch.clone, text)) for text in self.split([1] * len(self.lengths))]
 
     def select(self, rows: np.ndarray) -> "Packed":
         sizes = self.lengths.cpu().numpy()
@@ -111,28 +105,21 @@ def text_maxima(values: Tensor, texts: Packed) -> Tensor:
     return maxima.view(heads, count, width)
 
 
-def _both_maxima(a: Tensor, b: Tensor, texts_a: Packed, texts_b: Packed, mark: bool) -> tuple[Tensor, Tensor]:
-    """With `mark`, the lowest bits of each maximum are the place in its text of the token that gave it."""
-    places = [(texts.places() & _PLACE_BITS).int()[:, None] for texts in (texts_a, texts_b)] if mark else None
-    step = max(1, _BLOCK // (a.shape[1] * b.shape[1]))
-    results = []
+def _maxima(a: Tensor, b: Tensor, texts: Packed, mark: bool) -> Tensor:
+    """(heads, texts of a, tokens of b). With `mark`, a maximum's lowest bits say which token of the text gave it."""
+    places = (texts.places() & _PLACE_BITS).int()[:, None] if mark else None
+    step, parts = max(1, _BLOCK // (a.shape[1] * b.shape[1])), []
     for head in range(0, len(a), step):
-        x, y = a[head : head + step], b[head : head + step]
-        similarities = x @ y.mT
-        # Past the cache's size, multiplying again is cheaper than transposing.
-        flipped = (
-            y @ x.mT
-            if similarities.numel() > _BLOCK // 2
-            else similarities.mT.clone(memory_format=torch.contiguous_format)
-        )
-        result = []
-        for side, (values, texts) in enumerate([(similarities, texts_a), (flipped, texts_b)]):
-            values = values[:, : len(texts.codes)].float()
-            if places:
-                values.view(torch.int32).bitwise_and_(~_PLACE_BITS).bitwise_or_(places[side])
-            result.append(text_maxima(values, texts))
-        results.append(result)
-    in_a, in_b = results[0] if len(results) == 1 else map(torch.cat, zip(*results, strict=True))
+        values = torch.bmm(a[head : head + step], b[head : head + step].mT)[:, : len(texts.codes)].float()
+        if places is not None:
+            values.view(torch.int32).bitwise_and_(~_PLACE_BITS).bitwise_or_(places)
+        parts.append(text_maxima(values, texts))
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _both_maxima(a: Tensor, b: Tensor, texts_a: Packed, texts_b: Packed, mark: bool) -> tuple[Tensor, Tensor]:
+    # Maxima are quick only across rows, and multiplying twice costs less than transposing.
+    in_a, in_b = _maxima(a, b, texts_a, mark), _maxima(b, a, texts_b, mark)
     return in_a[..., : len(texts_b.codes)], in_b[..., : len(texts_a.codes)]
 
 

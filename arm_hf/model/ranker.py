@@ -1,6 +1,7 @@
 """The interface that every model offers: rank, index, add_knowledge, explain."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
@@ -26,6 +27,7 @@ Hit = dict[str, Any]
 Candidates = Iterable[Reply] | ReplyBank
 LARGE_BANK = 512  # replies; a larger bank is shortlisted
 _CACHED_BANK_TOKENS = 50_000
+_GLOSSARY_LOCK = threading.Lock()
 _BATCH_CHARACTERS, _BATCH_REPLY_CHARACTERS = 4_000, 400_000
 
 
@@ -110,7 +112,8 @@ class Ranker(Network):
                 entries = {row["keyword"]: row["description"] for row in entries}
             except (KeyError, TypeError):
                 raise ValueError("give {keyword: description}, or rows with 'keyword' and 'description'") from None
-        self.glossary = self.glossary.merged(entries)
+        with _GLOSSARY_LOCK:
+            self.glossary = self.glossary.merged(entries)
 
     def explain(self, conversation: Conversation, reply: str) -> dict[str, Any]:
         """Why `reply` got its score: each turn's matching matrix, and what each turn and glossary entry added."""

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from transformers import AutoModel
 
 from .configuration_arm import ArmConfig
-from .layers import TokenLinear, token_linear
+from .layers import TokenLinear, start_as_average, token_linear
 from .network import Knowledge
 from .packed import Packed
 from .tokens import ID_MASK, SHAPE_SHIFT, SHAPES
@@ -53,7 +53,7 @@ class GruEncoder(nn.Module):
     def __init__(self, config: ArmConfig) -> None:
         super().__init__()
         self.table = nn.Embedding(config.vocab_size, config.hidden_size)
-        self.gru = nn.GRU(config.hidden_size, config.hidden_size)
+        self.gru = start_as_average(nn.GRU(config.hidden_size, config.hidden_size), memory=-1)
 
     def forward(self, texts: Packed) -> Tensor:
         return texts.recur(self.gru, self.table(texts.codes & ID_MASK)).float()

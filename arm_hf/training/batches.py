@@ -24,7 +24,8 @@ _RECURRING = 5  # a reply that was sent this often is a canned one
 _CANNED_SHARE = 0.3
 _MASKED = -1e4
 
-Teacher = Callable[[Sequence[Sequence[Turn]], Sequence[str]], Tensor]
+# Given contexts and replies: more replies worth comparing, and its logits for them all.
+Teacher = Callable[[Sequence[Sequence[Turn]], Sequence[str]], tuple[list[str], Tensor]]
 
 
 class Example(NamedTuple):
@@ -83,7 +84,12 @@ class Collator:
         replies = list(dict.fromkeys([example.reply for example in examples] + wrong))
         columns = {reply: column for column, reply in enumerate(replies)}
         offsets = self._offsets(examples, columns)
-        extra = {} if self.teacher is None else {"teacher_logits": self.teacher(windows, replies)}
+        extra: dict[str, Any] = {}
+        if self.teacher:
+            mined, logits = self.teacher(windows, replies)
+            extra["teacher_logits"] = logits + torch.from_numpy(np.pad(offsets, [(0, 0), (0, len(mined))]))
+            # Nothing says that a mined reply is wrong, so only the teacher's opinion of it counts.
+            replies, offsets = replies + mined, np.pad(offsets, [(0, 0), (0, len(mined))], constant_values=_MASKED)
 
         turns, numbers = share_turns(windows)
         texts = [text for _, text in turns] + replies

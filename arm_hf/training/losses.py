@@ -6,7 +6,7 @@ from torch.nn import functional
 from arm_hf.model.network import RankingOutput
 
 _SHORTLIST_WEIGHT, _ABSOLUTE_WEIGHT = 0.3, 0.3
-_TEACHER_SHARE, _TEMPERATURE = 0.7, 1.5
+_TEACHER_SHARE, _TEMPERATURE = 0.8, 2.0
 _SHORTLIST_SCALE = 1.5
 _EVEN_ODDS = 8.0  # the logit of a reply that is as likely right as wrong
 
@@ -19,9 +19,9 @@ def ranking_loss(output: RankingOutput, labels: Tensor, offsets: Tensor, teacher
         loss = functional.cross_entropy(logits + offsets, labels)
         if teacher_logits is None:
             return loss
-        known = teacher_logits.shape[1]  # rewordings come last, and the teacher has not seen them
-        wanted = ((teacher_logits + offsets[:, :known]) / _TEMPERATURE).softmax(1)
-        imitation = functional.cross_entropy((logits + offsets)[:, :known] / _TEMPERATURE, wanted)
+        wanted = (teacher_logits / _TEMPERATURE).softmax(1)
+        known = logits[:, : wanted.shape[1]]  # rewordings come last, and the teacher has not seen them
+        imitation = functional.cross_entropy(known.masked_fill(wanted == 0, -1e4) / _TEMPERATURE, wanted)
         return (1 - _TEACHER_SHARE) * loss + _TEACHER_SHARE * _TEMPERATURE**2 * imitation
 
     # A softmax ignores a shift of all of a context's logits, but a threshold needs them on one scale.

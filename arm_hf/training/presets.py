@@ -24,6 +24,8 @@ class Preset:
         rates: Learning rates, as multiples of `learning_rate`, for parameters whose names hold the key.
         steps: Small data is repeated until about this many steps are made, within `epochs`.
         epochs: The fewest and the most.
+        max_turns: Replaces that of the starting model.
+        canned: The fields that differ for logs in which a few replies recur.
     """
 
     model_class: type[Ranker]
@@ -34,6 +36,8 @@ class Preset:
     rates: dict[str, float] = field(default_factory=dict)
     steps: int = 1500
     epochs: tuple[int, int] = (2, 10)
+    max_turns: int | None = None
+    canned: dict[str, Any] = field(default_factory=dict)
 
 
 _PAPER = Preset(
@@ -53,7 +57,15 @@ _PAPER = Preset(
 )
 
 PRESETS = {
-    "arm": Preset(ArmModel, "pieces", rates={".table.": 15, "log_idf": 0.5}),
+    "arm": Preset(
+        ArmModel,
+        "pieces",
+        rates={".table.": 12, "log_idf": 0.5},
+        steps=1000,
+        epochs=(1, 4),  # free text is learned by heart after that
+        # A service desk's next step depends on what was settled many turns ago.
+        canned={"max_turns": 24, "batch_size": 16, "learning_rate": 4e-3, "steps": 2400, "epochs": (1, 8)},
+    ),
     "arm-minilm": Preset(
         ArmModel,
         "backbone",

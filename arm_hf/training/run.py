@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ from arm_hf.training.trainer import RankingTrainer
 
 VALIDATION_EXAMPLES = 2_000
 _HELD_OUT_SHARE, _MAX_EVALUATIONS = 0.1, 8
+_UNSET, _UNSET_STEPS = 0, 0.999  # `TrainingArguments` refuses 0 steps between evaluations
 
 logger = logging.getLogger("arm_hf")
 
@@ -62,16 +63,18 @@ def train(
     if options.preset not in PRESETS:
         raise ValueError(f"unknown preset {options.preset!r}; choose from {', '.join(PRESETS)}")
     preset, folder = PRESETS[options.preset], Path(options.output_dir)
-    args = _arguments(preset, options.output_dir, flags)
+    args = _arguments(options.output_dir, flags)
     output_dir.check_free(folder, options.overwrite_output_dir)
     with args.main_process_first(desc="reading"):
         knowledge = load_knowledge(options.knowledge_file) if options.knowledge_file else None
         rows, examples = _read_data(options)
+    preset = replace(preset, **preset.canned) if rows.canned else preset
     _fill_schedule(args, preset, len(rows))
     checkpoint = _begin(options, args, rows, examples, knowledge)
 
     set_seed(args.seed)
-    model = starting_model(preset, options.model_name_or_path, rows.conversations, options.config)
+    settings = ({"max_turns": preset.max_turns} if preset.max_turns else {}) | options.config
+    model = starting_model(preset, options.model_name_or_path, rows.conversations, settings)
     if knowledge is not None and model.config.use_knowledge:
         model.add_knowledge(knowledge)
     elif knowledge is not None:
@@ -102,21 +105,21 @@ def train(
     return model, measured
 
 
-def _arguments(preset: Preset, folder: str, flags: Sequence[str]) -> TrainingArguments:
+def _arguments(folder: str, flags: Sequence[str]) -> TrainingArguments:
     parser = HfArgumentParser(TrainingArguments, prog="arm-hf train", usage="arm-hf train --help")
     parser.set_defaults(
         output_dir=folder,
-        learning_rate=preset.learning_rate,
-        per_device_train_batch_size=preset.batch_size,
-        num_train_epochs=0,
+        learning_rate=None,  # this and all that is `_UNSET` depends on the data
+        per_device_train_batch_size=_UNSET,
+        num_train_epochs=_UNSET,
         warmup_steps=0.04,
         weight_decay=0.01,
         max_grad_norm=0,
         use_cpu=not torch.cuda.is_available(),
         bf16=None,
         eval_strategy="steps",
-        eval_steps=0.999,
-        save_steps=0.999,
+        eval_steps=_UNSET_STEPS,
+        save_steps=_UNSET_STEPS,
         save_total_limit=2,
         metric_for_best_model="mrr",
         logging_steps=100,
@@ -128,9 +131,9 @@ def _arguments(preset: Preset, folder: str, flags: Sequence[str]) -> TrainingArg
     given = vars(parser.parse_args(flags))
     if given["bf16"] is None:
         given["bf16"] = not given["fp16"] and has_bfloat16(given["use_cpu"])
-    if given["eval_steps"] == 0.999 and given["save_steps"] != 0.999:
+    if given["eval_steps"] == _UNSET_STEPS and given["save_steps"] != _UNSET_STEPS:
         given["eval_steps"] = given["save_steps"]
-    elif given["save_steps"] == 0.999:
+    elif given["save_steps"] == _UNSET_STEPS:
         given["save_steps"] = given["eval_steps"]
     if given["eval_strategy"] == "epoch" or given["save_strategy"] == "epoch":
         given.update({name: "epoch" for name in ("eval_strategy", "save_strategy") if given[name] == "steps"})
@@ -147,13 +150,15 @@ def has_bfloat16(use_cpu: bool) -> bool:
 
 
 def _fill_schedule(args: TrainingArguments, preset: Preset, rows: int) -> None:
-    """Sets what depends on the size of the data, where no flag has."""
+    """Sets what depends on the data, where no flag has."""
+    args.learning_rate = preset.learning_rate if args.learning_rate is None else args.learning_rate
+    args.per_device_train_batch_size = args.per_device_train_batch_size or preset.batch_size
     per_epoch = math.ceil(rows / (args.train_batch_size * args.world_size * args.gradient_accumulation_steps))
     if not args.num_train_epochs:
         args.num_train_epochs = int(np.clip(round(preset.steps / per_epoch), *preset.epochs))
     steps = args.max_steps if args.max_steps > 0 else math.ceil(per_epoch * args.num_train_epochs)
-    if args.eval_steps == 0.999:
-        args.eval_steps = args.save_steps = math.ceil(steps / np.clip(steps // 100, 2, _MAX_EVALUATIONS))
+    if args.eval_steps == _UNSET_STEPS:
+        args.eval_steps = args.save_steps = math.ceil(steps / np.clip(steps // 100, 4, _MAX_EVALUATIONS))
 
 
 def _read_data(options: Options) -> tuple[Rows, list[Example]]:
