@@ -1,12 +1,12 @@
 """arm-minilm as a teacher: it encodes each text once, and scores every batch that the student sees."""
 
-import random
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 from tqdm.auto import tqdm
 
 from arm_hf.model.conversation import Turn
@@ -18,8 +18,6 @@ from arm_hf.model.tokens import spans
 from arm_hf.training.batches import TRAINING_TOKENS
 from arm_hf.training.run import has_bfloat16
 
-MINED, STRETCH = 48, 8000
-
 
 class Teacher:
     """Keeps the token states of `texts` in `cache`, as float16: 0.8 kB a token."""
@@ -27,7 +25,7 @@ class Teacher:
     def __init__(self, model: Ranker, texts: Sequence[str], cache: Path) -> None:
         self.model = model.requires_grad_(False)
         self.autocast = torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(use_cpu=True))
-        texts = sorted(set(texts), key=lambda text: (len(text), text))
+        self.texts = texts = sorted(set(texts), key=lambda text: (len(text), text))
         self.rows = {text: row for row, text in enumerate(texts)}
         self.tokens = model.tokenize(texts, TRAINING_TOKENS)
         self.starts = self.tokens.starts()
@@ -35,7 +33,6 @@ class Teacher:
         if not path.exists():
             self._encode(path)
         self.states = np.load(path, mmap_mode="r")
-        self.pool: list[str] = []
 
     def _encode(self, path: Path) -> None:
         partial, shape = path.with_suffix(".partial"), (len(self.tokens.codes), self.model.config.hidden_size)
@@ -58,7 +55,7 @@ class Teacher:
         return Packed.of(
             torch.from_numpy(self.tokens.codes[places]),
             torch.from_numpy(lengths),
-            torch.from_numpy(self.states[places]).float(),
+            torch.from_numpy(np.asarray(self.states).take(places, 0)).float(),
         )
 
     def _replies(self, texts: Sequence[str]) -> Packed:
@@ -66,32 +63,49 @@ class Teacher:
             return self.model.prepare_replies(self.represented(texts))
 
     @torch.no_grad()
-    def mine_from(self, texts: Sequence[str]) -> None:
-        """Makes `texts` the source of the replies that the teacher adds to batches."""
-        self.pool = sorted(set(texts))
-        random.shuffle(self.pool)
-        parts = (self._replies(self.pool[start : start + 200]) for start in range(0, len(self.pool), 200))
-        self.keys = torch.cat([self.model.keys(part.vectors).clone() for part in parts])
-
-    def _mine(self, queries: Tensor, present: Sequence[str]) -> list[str]:
-        """For some contexts, the likeliest reply in a random stretch of the pool: new and plausible in every epoch."""
-        if not self.pool:
-            return []
-        start = random.randrange(max(1, len(self.pool) - STRETCH))
-        chosen = queries[random.sample(range(len(queries)), min(len(queries), MINED))]
-        rows = (chosen @ self.keys[start : start + STRETCH].T).numpy().argmax(1) + start
-        return sorted({self.pool[row] for row in rows}.difference(present))
+    def vectors(self, texts: Sequence[str]) -> Tensor:
+        parts = (self._replies(texts[start : start + 200]) for start in range(0, len(texts), 200))
+        return torch.cat([self.model.keys(part.vectors).clone() for part in parts])
 
     @torch.no_grad()
-    def __call__(self, windows: Sequence[Sequence[Turn]], replies: Sequence[str]) -> tuple[list[str], Tensor]:
+    def __call__(self, windows: Sequence[Sequence[Turn]], replies: Sequence[str]) -> Tensor:
         model, (distinct, numbers) = self.model, share_turns(windows)
-        roles, steps = torch.tensor([role for role, _ in distinct]), torch.tensor(numbers)
+        roles, steps, prepared = (
+            torch.tensor([role for role, _ in distinct]),
+            torch.tensor(numbers),
+            self._replies(replies),
+        )
         with self.autocast:
             turns = model.prepare_turns(self.represented([text for _, text in distinct]), roles)
-        queries = model.queries(Contexts(roles, turns.vectors, steps))
-        assert queries is not None
-        mined = self._mine(queries, replies)
-        prepared = self._replies([*replies, *mined])
-        with self.autocast:
             matches = model.match(turns, roles, prepared)
-        return mined, model.logits(matches.float(), steps, queries, prepared.vectors)
+        return model.logits(
+            matches.float(), steps, model.queries(Contexts(roles, turns.vectors, steps)), prepared.vectors
+        )
+
+
+def imitate_vectors(student: Ranker, teacher: Teacher, epochs: int = 2, batch: int = 256) -> None:
+    """Pre-trains the student to give each text the teacher's vector, which says far more than one right reply does."""
+    texts = teacher.texts
+    tokens, targets = student.eval().tokenize(texts, TRAINING_TOKENS), teacher.vectors(texts)
+    starts = tokens.starts()
+
+    def vectors(rows: np.ndarray) -> Tensor:
+        with teacher.autocast:
+            packed = Packed.of(*map(torch.from_numpy, tokens.select(rows, starts)))
+            return student.keys(student.prepare_replies(student.represent(packed, None)).vectors)
+
+    with torch.no_grad():  # turns the teacher's space to where the student's vectors already lie
+        sample = np.arange(0, len(texts), len(texts) // 5000 + 1)
+        targets -= targets.mean(0)
+        left, _, right = torch.linalg.svd(targets[sample].T @ vectors(sample), full_matrices=False)
+        targets = normalize(targets @ (left @ right))
+    table = student.get_input_embeddings().weight
+    others = [parameter for parameter in student.parameters() if parameter is not table]
+    optimizer = torch.optim.Adam([{"params": [table], "lr": 0.02}, {"params": others}], lr=2e-3, fused=True)
+    batches = [rows for _ in range(epochs) for rows in torch.randperm(len(texts)).split(batch)]
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 50, 1 - step / len(batches)))
+    for rows in tqdm(batches, desc="Vectors"):
+        (-(vectors(rows.numpy()) * targets[rows]).sum(1).mean()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()

@@ -1,6 +1,6 @@
 """The recipe of the bundled arm-ubuntu, which learns from a trained arm-minilm.
 
-    python scripts/train_ubuntu.py DATA/ubuntu-irc runs/arm-minilm runs/arm-ubuntu [--bundle] [TrainingArguments flags]
+    python scripts/train_ubuntu.py DATA/ubuntu-irc runs/arm-minilm runs/arm-ubuntu [--bundle]
 
 It resumes after an interruption, and keeps about 4 GB of working files beside the output folder.
 """
@@ -8,7 +8,6 @@ It resumes after an interruption, and keeps about 4 GB of working files beside t
 import argparse
 import gzip
 import json
-import logging
 import random
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from distil import Teacher
+from distil import Teacher, imitate_vectors
 from transformers import AutoTokenizer
 
 import arm_hf
@@ -29,11 +28,16 @@ from arm_hf.model.conversation import USER
 from arm_hf.model.glossary import Glossary
 from arm_hf.training.augmentation import FRAMES, invented_name
 from arm_hf.training.calibration import calibrate
+from arm_hf.training.presets import PRESETS
 from arm_hf.training.run import Options, train
-from arm_hf.training.start import ENCODER
+from arm_hf.training.start import ENCODER, starting_model
 
 WRITTEN = Path(__file__).with_name("data")
-FLAGS = ["--num_train_epochs", "5", "--per_device_train_batch_size", "48"]
+STAGES = [
+    ("wide.jsonl", "--num_train_epochs=1.5 --learning_rate=2e-3"),
+    ("wide.jsonl", "--num_train_epochs=2.25 --learning_rate=1.5e-3 --seed=43"),
+    ("narrow.jsonl", "--num_train_epochs=1 --learning_rate=5e-4 --seed=44"),
+]
 REACH, MIN_LOGIT, TOOL_COPIES = 12, 6.0, 2
 
 
@@ -61,7 +65,7 @@ def teacher_links(teacher: Teacher, lines: Sequence[str]) -> Iterator[dict[str, 
     for start in range(0, len(lines) - 1, 32):
         questions, replies = lines[start : start + 32], lines[start + 1 : start + 32 + REACH]
         distance = torch.arange(len(replies)) - torch.arange(len(questions))[:, None]
-        _, logits = teacher([[(USER, question)] for question in questions], replies)
+        logits = teacher([[(USER, question)] for question in questions], replies)
         best, chosen = logits.masked_fill((distance < 0) | (distance >= REACH), -torch.inf).max(1)
         for row in (best > MIN_LOGIT).nonzero()[:, 0].tolist():
             yield chat(f"lines-{start // 128}", questions[row], replies[int(chosen[row])])
@@ -72,43 +76,57 @@ def write_lines(path: Path, records: Iterable[dict[str, Any]]) -> str:
     return str(path)
 
 
-def prepare(data: Path, teacher_folder: str, work: Path) -> tuple[Teacher, str, str]:
-    """The teacher, the student's conversations, and the glossary that it trains with."""
+def prepare(data: Path, teacher_folder: str, work: Path) -> Teacher:
+    """Writes the student's conversations, its glossary, and the encoder that its table starts from."""
     random.seed(0)
     work.mkdir(parents=True, exist_ok=True)
     chats = [{"thread": r["group"], "messages": r["messages"]} for r in load_conversations(data / "train.jsonl.gz")]
     turns = [message["content"] for record in chats for message in record["messages"]]
-    replies = [
-        message["content"] for record in chats for message in record["messages"] if message["role"] == "assistant"
-    ]
     lines = unlinked_lines(data, turns)
     tools = [json.loads(line) for line in (WRITTEN / "tool_questions.jsonl").read_text("utf-8").splitlines()]
-    teacher = Teacher(
-        arm_hf.load(teacher_folder), [*turns, *lines, *(t for tool in tools for t in tool.values())], work
-    )
-    teacher.model.encoder.backbone.model.save_pretrained(work / "encoder")  # the student's table starts from it
+    texts = [*turns, *lines, *(text for tool in tools for text in tool.values())]
+    teacher = Teacher(arm_hf.load(teacher_folder), texts, work)
+    teacher.model.encoder.backbone.model.save_pretrained(work / "encoder")
     AutoTokenizer.from_pretrained(ENCODER).save_pretrained(work / "encoder")
-    links, glossary = (
-        work / f"links-{teacher.model.fingerprint()[:12]}.jsonl",
-        load_knowledge(data / "commands.jsonl").to_list(),
-    )
+
+    links = work / f"links-{teacher.model.fingerprint()[:12]}.jsonl"
     if not links.exists():
         write_lines(links, teacher_links(teacher, lines))
-    chats += [swapped(record) for record in chats if len(record["messages"]) > 2]
-    chats += map(json.loads, links.read_text("utf-8").splitlines())
+    more = [swapped(record) for record in chats if len(record["messages"]) > 2]
+    more += map(json.loads, links.read_text("utf-8").splitlines())
+    glossary, tool_chats = load_knowledge(data / "commands.jsonl").to_list(), []
     for number, tool in list(enumerate(tools)) * TOOL_COPIES:
         reply = random.choice(FRAMES).format(name := invented_name())
         glossary.append({"keyword": name, "description": tool["description"]})
-        chats.append(chat(f"tool-{number}", tool["question"], reply))
+        tool_chats.append(chat(f"tool-{number}", tool["question"], reply))
         teacher.rows[reply] = teacher.rows[tool["description"]]  # the teacher reads the description itself
-    teacher.mine_from(lines + replies)
-    return teacher, write_lines(work / "chats.jsonl", chats), write_lines(work / "glossary.jsonl", glossary)
+    write_lines(work / "wide.jsonl", chats + more + tool_chats)
+    write_lines(work / "narrow.jsonl", chats + tool_chats)
+    write_lines(work / "glossary.jsonl", glossary)
+    return teacher
 
 
-def finish(folder: Path, data: Path) -> None:
+def distil(data: Path, teacher: Teacher, work: Path) -> Path:
+    """Runs the stages that are not finished yet, and returns the last one's folder."""
+    start = work / "stage-0"
+    if not (start / "config.json").exists():
+        student = starting_model(PRESETS["arm"], str(work / "encoder"), load_conversations(work / "wide.jsonl"), {})
+        imitate_vectors(student, teacher)
+        student.save_pretrained(start)
+    for number, (chats, flags) in enumerate(STAGES, 1):
+        folder = work / f"stage-{number}"
+        if not (folder / "config.json").exists():
+            options = Options(str(work / chats), str(folder), str(data / "dev.json.gz"), model_name_or_path=str(start))
+            options.knowledge_file = str(work / "glossary.jsonl")
+            train(options, ["--per_device_train_batch_size=40", "--eval_strategy=no", *flags.split()], teacher)
+        start = folder
+    return start
+
+
+def finish(trained: Path, data: Path, folder: Path) -> None:
     """Rounds to float16, swaps in the glossary that may be published, and calibrates what users will get."""
-    model = arm_hf.load(folder).half().float()
-    model.glossary = Glossary({})
+    model = arm_hf.load(trained).half().float()
+    model.glossary, model.card = Glossary({}), None  # the last stage's card tells of that stage alone
     model.add_knowledge(load_knowledge(WRITTEN / "ubuntu_glossary.jsonl"))
     examples = load_examples(str(data / "dev.json.gz"))
     calibrate(model, model_logits(model, examples), examples)
@@ -132,18 +150,9 @@ def main() -> None:
     parser.add_argument("teacher")
     parser.add_argument("output_dir", type=Path)
     parser.add_argument("--bundle", action="store_true", help="replace the package's model with the result")
-    args, flags = parser.parse_known_args()
-    logging.basicConfig()
-    logging.getLogger("arm_hf").setLevel(logging.INFO)
-    if not (args.output_dir / "config.json").exists():
-        work = args.output_dir.parent / "distillation"
-        teacher, chats, glossary = prepare(args.data, args.teacher, work)
-        dev = str(args.data / "dev.json.gz")
-        options = Options(
-            chats, str(args.output_dir), dev, knowledge_file=glossary, model_name_or_path=str(work / "encoder")
-        )
-        train(options, [*FLAGS, *flags], teacher)
-    finish(args.output_dir, args.data)
+    args = parser.parse_args()
+    work = args.output_dir.parent / "distillation"
+    finish(distil(args.data, prepare(args.data, args.teacher, work), work), args.data, args.output_dir)
     if args.bundle:
         bundle(args.output_dir)
 

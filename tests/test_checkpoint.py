@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -57,3 +58,11 @@ def test_the_saved_tokenizer_gives_the_ids_that_the_model_reads(model_folder):
 def test_a_mistyped_folder_is_named(tmp_path):
     with pytest.raises(ValueError, match="nowhere: no such folder"):
         arm_hf.load(tmp_path / "nowhere")
+
+
+def test_opens_what_format_1_stored():
+    stored = Path(__file__).with_name("stored") / "format-1"
+    model = arm_hf.load(stored / "model")
+    expected = json.loads((stored / "hits.json").read_text())
+    assert model.fingerprint() == json.loads((stored / "bank/bank.json").read_text())["weights"]
+    assert model.rank(CHAT, model.load_bank(stored / "bank")) == [pytest.approx(hit, abs=1e-5) for hit in expected]

@@ -30,7 +30,7 @@ class ArmConfig(RankerConfig):
 
     encoder: str = "convolution"
     hidden_size: int = 256
-    convolution_size: int = 64
+    convolution_size: int = 128
     num_heads: int = 2
     head_size: int = 64
     match_size: int = 32

@@ -24,8 +24,7 @@ _RECURRING = 5  # a reply that was sent this often is a canned one
 _CANNED_SHARE = 0.3
 _MASKED = -1e4
 
-# Given contexts and replies: more replies worth comparing, and its logits for them all.
-Teacher = Callable[[Sequence[Sequence[Turn]], Sequence[str]], tuple[list[str], Tensor]]
+Teacher = Callable[[Sequence[Sequence[Turn]], Sequence[str]], Tensor]  # (contexts, replies) logits
 
 
 class Example(NamedTuple):
@@ -84,12 +83,7 @@ class Collator:
         replies = list(dict.fromkeys([example.reply for example in examples] + wrong))
         columns = {reply: column for column, reply in enumerate(replies)}
         offsets = self._offsets(examples, columns)
-        extra: dict[str, Any] = {}
-        if self.teacher:
-            mined, logits = self.teacher(windows, replies)
-            extra["teacher_logits"] = logits + torch.from_numpy(np.pad(offsets, [(0, 0), (0, len(mined))]))
-            # Nothing says that a mined reply is wrong, so only the teacher's opinion of it counts.
-            replies, offsets = replies + mined, np.pad(offsets, [(0, 0), (0, len(mined))], constant_values=_MASKED)
+        extra = {"teacher_logits": self.teacher(windows, replies) + torch.from_numpy(offsets)} if self.teacher else {}
 
         turns, numbers = share_turns(windows)
         texts = [text for _, text in turns] + replies

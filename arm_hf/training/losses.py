@@ -6,7 +6,7 @@ from torch.nn import functional
 from arm_hf.model.network import RankingOutput
 
 _SHORTLIST_WEIGHT, _ABSOLUTE_WEIGHT = 0.3, 0.3
-_TEACHER_SHARE, _TEMPERATURE = 0.8, 2.0
+_TEACHER_SHARE, _TEMPERATURE = 0.8, 1.5
 _SHORTLIST_SCALE = 1.5
 _EVEN_ODDS = 8.0  # the logit of a reply that is as likely right as wrong
 

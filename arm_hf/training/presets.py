@@ -60,7 +60,7 @@ PRESETS = {
     "arm": Preset(
         ArmModel,
         "pieces",
-        rates={".table.": 12, "log_idf": 0.5},
+        rates={".table.": 8, "log_idf": 0.5},
         steps=1000,
         epochs=(1, 4),  # free text is learned by heart after that
         # A service desk's next step depends on what was settled many turns ago.
