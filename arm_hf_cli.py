@@ -82,6 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--preset", choices=PRESETS, default="arm", metavar="PRESET", help=f"{', '.join(PRESETS)} (default: arm)")
     add("--model_name_or_path", help="a model to go on from, or a Hugging Face encoder to build on")
     add("--config", type=_setting, action="append", default=[], metavar="FIELD=VALUE", help="set a config field")
+    add("--training_tokens", type=_count, default=128, help="read of each text in training, half from each end")
     add("--overwrite_output_dir", action="store_true", help="replace a finished model, or another unfinished run")
     add("--push_to_hub", action="store_true", help="upload the finished model")
     add("--hub_model_id", help="the repository to upload to (default: the output folder's name)")

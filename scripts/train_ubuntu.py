@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from distil import Teacher, imitate_vectors
 from transformers import AutoTokenizer
@@ -26,6 +27,7 @@ from arm_hf.evaluation.measure import model_logits
 from arm_hf.loading import BUNDLED
 from arm_hf.model.conversation import USER
 from arm_hf.model.glossary import Glossary
+from arm_hf.model.tokens import ID_MASK
 from arm_hf.training.augmentation import FRAMES, invented_name
 from arm_hf.training.calibration import calibrate
 from arm_hf.training.presets import PRESETS
@@ -33,11 +35,12 @@ from arm_hf.training.run import Options, train
 from arm_hf.training.start import ENCODER, starting_model
 
 WRITTEN = Path(__file__).with_name("data")
-STAGES = [
-    ("wide.jsonl", "--num_train_epochs=1.5 --learning_rate=2e-3"),
-    ("wide.jsonl", "--num_train_epochs=2.25 --learning_rate=1.5e-3 --seed=43"),
-    ("narrow.jsonl", "--num_train_epochs=1 --learning_rate=5e-4 --seed=44"),
+STAGES = [  # conversations, tokens read of each text, flags
+    ("wide.jsonl", 128, "--num_train_epochs=1.5 --learning_rate=2e-3"),
+    ("wide.jsonl", 128, "--num_train_epochs=2.25 --learning_rate=1.5e-3 --seed=43"),
+    ("narrow.jsonl", 640, "--num_train_epochs=1 --learning_rate=5e-4 --seed=44"),
 ]
+EMAILS, EVERYDAY_TOKENS = 2500, 5000  # the encoder numbers its commonest words first
 REACH, MIN_LOGIT, TOOL_COPIES = 12, 6.0, 2
 
 
@@ -71,6 +74,21 @@ def teacher_links(teacher: Teacher, lines: Sequence[str]) -> Iterator[dict[str, 
             yield chat(f"lines-{start // 128}", questions[row], replies[int(chosen[row])])
 
 
+def emails(teacher: Teacher, chats: Sequence[dict[str, Any]], lines: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Opening questions buried in small talk, which the teacher reads bare."""
+    tokens = teacher.model.tokenize(lines)
+    rarest = np.maximum.reduceat(tokens.codes & ID_MASK, tokens.starts())
+    plain = [line for line, token in zip(lines, rarest, strict=True) if token < EVERYDAY_TOKENS]
+    written = (WRITTEN / "small_talk.txt").read_text("utf-8").splitlines()
+    for record in random.sample([record for record in chats if len(record["messages"]) > 1], EMAILS):
+        question, reply = (message["content"] for message in record["messages"][:2])
+        talk = random.sample(written, random.randint(2, 20)) + random.sample(plain, random.randint(2, 20))
+        parts = random.choices(talk, k=random.randint(6, 40))
+        parts.insert(random.choice([0, len(parts), random.randrange(len(parts))]), question)
+        teacher.rows[" ".join(parts)] = teacher.rows[question]
+        yield chat(record["thread"], " ".join(parts), reply)
+
+
 def write_lines(path: Path, records: Iterable[dict[str, Any]]) -> str:
     path.write_text("".join(json.dumps(record) + "\n" for record in records), "utf-8")
     return str(path)
@@ -101,7 +119,7 @@ def prepare(data: Path, teacher_folder: str, work: Path) -> Teacher:
         tool_chats.append(chat(f"tool-{number}", tool["question"], reply))
         teacher.rows[reply] = teacher.rows[tool["description"]]  # the teacher reads the description itself
     write_lines(work / "wide.jsonl", chats + more + tool_chats)
-    write_lines(work / "narrow.jsonl", chats + tool_chats)
+    write_lines(work / "narrow.jsonl", [*chats, *tool_chats, *emails(teacher, chats, lines)])
     write_lines(work / "glossary.jsonl", glossary)
     return teacher
 
@@ -113,11 +131,11 @@ def distil(data: Path, teacher: Teacher, work: Path) -> Path:
         student = starting_model(PRESETS["arm"], str(work / "encoder"), load_conversations(work / "wide.jsonl"), {})
         imitate_vectors(student, teacher)
         student.save_pretrained(start)
-    for number, (chats, flags) in enumerate(STAGES, 1):
+    for number, (chats, tokens, flags) in enumerate(STAGES, 1):
         folder = work / f"stage-{number}"
         if not (folder / "config.json").exists():
             options = Options(str(work / chats), str(folder), str(data / "dev.json.gz"), model_name_or_path=str(start))
-            options.knowledge_file = str(work / "glossary.jsonl")
+            options.knowledge_file, options.training_tokens = str(work / "glossary.jsonl"), tokens
             train(options, ["--per_device_train_batch_size=40", "--eval_strategy=no", *flags.split()], teacher)
         start = folder
     return start

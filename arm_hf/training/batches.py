@@ -22,6 +22,7 @@ TRAINING_TOKENS = 128  # of each text: its beginning and its end
 _FILE_CANDIDATES = 2  # wrong candidates of a DSTC7 example that join its batch, drawn anew each epoch
 _RECURRING = 5  # a reply that was sent this often is a canned one
 _CANNED_SHARE = 0.3
+_REPEAT_MARGIN = 2.0  # logits by which the right reply should beat a rewording
 _MASKED = -1e4
 
 Teacher = Callable[[Sequence[Sequence[Turn]], Sequence[str]], Tensor]  # (contexts, replies) logits
@@ -70,7 +71,10 @@ def _light_columns(conversations: Dataset) -> list[str]:
 
 
 class Collator:
-    def __init__(self, model: Network, rows: Rows, augment: bool, teacher: Teacher | None = None) -> None:
+    def __init__(
+        self, model: Network, rows: Rows, augment: bool, tokens: int = TRAINING_TOKENS, teacher: Teacher | None = None
+    ) -> None:
+        self.tokens = tokens
         self.model, self.rows, self.augment, self.teacher = model, rows, augment, teacher
 
     def _recurs(self, text: str) -> bool:
@@ -96,7 +100,7 @@ class Collator:
             texts, offsets = texts + repeats, np.concatenate([offsets, repeat_offsets], 1)
             glossaries.append(Glossary(disguise.entries))
         return {
-            **self.model.inputs(self.model.tokenize(texts, TRAINING_TOKENS), turns, numbers, glossaries),
+            **self.model.inputs(self.model.tokenize(texts, self.tokens), turns, numbers, glossaries),
             "labels": torch.tensor([columns[example.reply] for example in examples]),
             "logit_offsets": torch.from_numpy(offsets),
             **extra,
@@ -131,7 +135,7 @@ class Collator:
                 owners.append((row, earlier))
         offsets = [
             [
-                0 if row is own and (ASSISTANT, text) in e.context and text != e.reply else _MASKED
+                _REPEAT_MARGIN if row is own and (ASSISTANT, text) in e.context and text != e.reply else _MASKED
                 for own, text in owners
             ]
             for row in rows

@@ -22,7 +22,7 @@ from arm_hf.evaluation.measure import summarise
 from arm_hf.model.bank import texts_of
 from arm_hf.model.ranker import Ranker
 from arm_hf.training import output_dir
-from arm_hf.training.batches import Collator, Rows, Teacher
+from arm_hf.training.batches import TRAINING_TOKENS, Collator, Rows, Teacher
 from arm_hf.training.calibration import calibrate
 from arm_hf.training.card import Facts, model_card
 from arm_hf.training.presets import PRESETS, Preset
@@ -50,6 +50,7 @@ class Options:
     model_name_or_path: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
     mapping: dict[str, str] = field(default_factory=dict)
+    training_tokens: int = TRAINING_TOKENS
     overwrite_output_dir: bool = False
 
 
@@ -62,6 +63,8 @@ def train(
     """Trains, calibrates and saves. `flags` are those of `TrainingArguments`. Returns the model and its figures."""
     if options.preset not in PRESETS:
         raise ValueError(f"unknown preset {options.preset!r}; choose from {', '.join(PRESETS)}")
+    if not 2 <= options.training_tokens <= 1024:
+        raise ValueError("--training_tokens must be between 2 and 1024")
     preset, folder = PRESETS[options.preset], Path(options.output_dir)
     args = _arguments(options.output_dir, flags)
     output_dir.check_free(folder, options.overwrite_output_dir)
@@ -82,7 +85,9 @@ def train(
     trainer = RankingTrainer(
         model,
         args,
-        data_collator=Collator(model, rows, augment=preset.inputs != "words", teacher=teacher),
+        data_collator=Collator(
+            model, rows, augment=preset.inputs != "words", tokens=options.training_tokens, teacher=teacher
+        ),
         train_dataset=rows,
         eval_dataset=examples,
         callbacks=list(callbacks),
