@@ -32,6 +32,10 @@ def encode(model, text):
 def token_weights(model, text, states):
     matcher = model.matcher
     logits = matcher.log_idf[codes_of(model, text) & ID_MASK, None] * matcher.idf_powers + matcher.salience(states) / 4
+    ids = (codes_of(model, text) & ID_MASK).tolist()
+    power = min(1, max(0, math.log2(len(ids) / 100)))
+    dilution = [ids.count(token) * min(6, max(1, min(at, len(ids) - 1 - at) / 12)) for at, token in enumerate(ids)]
+    logits = logits - power * torch.tensor(dilution).float().log()[:, None]
     return logits.softmax(0), logits.logsumexp(0)
 
 

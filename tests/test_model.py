@@ -42,6 +42,13 @@ def test_logits_follow_the_equations(kind, chat, replies, separate):
     np.testing.assert_allclose(model.logits_batch([chat], [replies])[0], expected, atol=2e-4)
 
 
+@pytest.mark.parametrize("words", [120, 400])
+def test_long_texts_follow_the_equations(words):
+    model, long = shared_model("convolution"), " ".join((WORDS * 20)[:words])
+    expected = [reference.logit(model, long, reply).item() for reply in (long, "help")]
+    np.testing.assert_allclose(model.logits_batch([long], [[long, "help"]])[0], expected, atol=2e-4)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_gradients_follow_the_equations(kind):
     model, chats = shared_model(kind), [CHAT, CHAT[:1]]

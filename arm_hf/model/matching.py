@@ -10,6 +10,7 @@ from .layers import MatrixCNN, TokenLinear, full_precision, start_as_counter, un
 from .packed import Packed, best_matches, text_maxima
 from .tokens import ID_MASK
 
+_LONG_TEXT, _TEXT_END, _MIDDLE_DILUTION = 100, 12, 6  # tokens; tokens at full weight; the divisor far from both ends
 _GROUPS = 8  # the cosine of two text vectors enters the matching vector as this many partial sums
 
 
@@ -112,6 +113,8 @@ class PooledMatcher(ByRole):
         """Each token's weights, which sum to 1 in its text; each text's mean state; the log of its total weights."""
         rarity = self.log_idf.index_select(0, texts.codes & ID_MASK)[:, None] * self.idf_powers
         weights = rarity.add(self.salience(texts.states), alpha=0.25).clamp(-30, 30).exp()
+        if len(texts.codes) > _LONG_TEXT and texts.lengths.max() > _LONG_TEXT:
+            weights = weights / _dilution(texts)[:, None]
         totals = texts.sum(weights)
         weights = weights / totals.index_select(0, texts.owner)
         starts, rows = texts.lengths.cumsum(0) - texts.lengths, torch.arange(len(weights), device=weights.device)
@@ -183,6 +186,16 @@ class PooledMatcher(ByRole):
             return torch.baddbmm(
                 bias, features.permute(1, 2, 0), self.head_mix.index_select(0, encoders), alpha=3
             ).relu_()
+
+
+def _dilution(texts: Packed) -> Tensor:
+    """(tokens,) In a long text a mean would drown the question, so repeated tokens and the middle count for less."""
+    lengths, places = texts.lengths[texts.owner], texts.places()
+    _, kinds, counts = (texts.owner * (ID_MASK + 1) + (texts.codes & ID_MASK)).unique(
+        return_inverse=True, return_counts=True
+    )
+    inward = torch.minimum(places, lengths - 1 - places) / _TEXT_END
+    return (counts[kinds] * inward.clamp(1, _MIDDLE_DILUTION)) ** (lengths / _LONG_TEXT).log2().clamp(0, 1)
 
 
 def _weighted_means(values: Tensor, texts: Packed) -> Tensor:
