@@ -70,7 +70,9 @@ def _start_training(records: Iterator[dict[str, Any]]) -> dict[str, Any]:
         file.flush()
         watch, started = Stopwatch(), time.perf_counter()
         try:
-            train(Options(str(path), f"{folder}/out"), ["--num_train_epochs=1", "--disable_tqdm"], callbacks=[watch])
+            train(
+                Options(str(path), f"{folder}/out"), ["--num_train_epochs=1", "--disable_tqdm=true"], callbacks=[watch]
+            )
         except TimeoutError:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     return {"start-up s": watch.started - started, "epoch s, projected": watch.per_epoch, "peak MB": peak}
@@ -104,7 +106,7 @@ def throughput(data: Path, system: str) -> dict[str, Any]:
                 trainer.train()
             else:
                 options = Options(str(data / "train.jsonl.gz"), folder, str(data / "dev.json.gz"), preset=system)
-                train(options, ["--num_train_epochs=1", "--disable_tqdm"], callbacks=[watch])
+                train(options, ["--num_train_epochs=1", "--disable_tqdm=true"], callbacks=[watch])
         except TimeoutError:
             pass
     return {"examples a second": examples / watch.per_epoch}
@@ -127,4 +129,6 @@ if __name__ == "__main__":
         for case, sizes in CASES.items():
             for size in sizes if case.__name__ in args.cases else ():
                 figures = pool.submit(case, args.data, size).result()
-                print(case.__name__, size, {name: round(value, 1) for name, value in figures.items()}, flush=True)
+                print(
+                    case.__name__, size, {name: round(float(value), 1) for name, value in figures.items()}, flush=True
+                )

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file
 from tiny import BACKBONE, REPLIES, TOPICS, WORDS, chats, write_chats
-from transformers import BertConfig, BertModel, BertTokenizer, TrainerCallback
+from transformers import BertConfig, BertModel, BertTokenizer, TrainerCallback, set_seed
 
 import arm_hf
 from arm_hf.data.conversations import load_conversations
@@ -29,6 +29,7 @@ def encoder_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("encoder")
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "##s", *WORDS]
     BertTokenizer(vocab={token: number for number, token in enumerate(tokens)}).save_pretrained(folder)
+    set_seed(0)
     BertModel(BertConfig(vocab_size=len(tokens), **BACKBONE)).save_pretrained(folder)
     return folder
 
@@ -53,37 +54,24 @@ def interrupt(options):
 
 
 @pytest.mark.parametrize("preset", ["arm", "arm-minilm", "arm-paper"])
-def test_each_preset_learns_from_scratch(preset, chats_file, encoder_folder, tmp_path):
+def test_each_preset_learns_from_scratch(preset, encoder_folder, tmp_path):
+    logs = write_chats(tmp_path / "chats.jsonl", chats(120))  # enough for each topic to join a vocabulary
     start = [] if preset == "arm-paper" else ["--model-name-or-path", str(encoder_folder)]
-    small = [
-        "--config",
-        "max_tokens=14",
-        "--max-steps",
-        "60",
-        "--per-device-train-batch-size",
-        "6",
-        "--learning-rate",
-        "3e-3",
-    ]
-    assert (
-        main(
-            [
-                "train",
-                "--preset",
-                preset,
-                "--train-file",
-                str(chats_file),
-                "--output-dir",
-                str(tmp_path),
-                *start,
-                *small,
-            ]
-        )
-        == 0
-    )
-    model = arm_hf.load(tmp_path)
+    small = "--config max_tokens=14 --max-steps 120 --per-device-train-batch-size 6 --learning-rate 3e-3"
+    files = ["--train-file", str(logs), "--output-dir", str(folder := tmp_path / "out")]
+    assert main(["train", "--preset", preset, *files, *start, *small.split()]) == 0
+    model = arm_hf.load(folder)
     assert [model.rank(f"help my {topic} is broken", REPLIES)[0]["text"] for topic in TOPICS] == list(TOPICS.values())
-    assert not any(str(encoder_folder).encode() in path.read_bytes() for path in tmp_path.iterdir())
+    assert not any(str(encoder_folder).encode() in path.read_bytes() for path in folder.iterdir())
+
+
+def test_of_equal_checkpoints_the_latest_is_kept(options):
+    class Best(TrainerCallback):
+        def on_train_end(self, args, state, control, **_):
+            self.step = state.best_global_step
+
+    train(options, [*QUICK, "--learning_rate", "0"], callbacks=[best := Best()])
+    assert best.step == 6
 
 
 def test_the_default_start_is_the_bundled_model_without_its_glossary(chats_file, tmp_path, capsys):
@@ -175,7 +163,7 @@ import json, os, runpy, sys
 from safetensors.torch import save_file
 from arm_hf.training import run
 
-def train(options, flags, train=run.train):
+def train(options, flags, callbacks, train=run.train):
     class Spy(run.TrainerCallback):
         def on_evaluate(self, args, state, control, model, metrics, **_):
             save_file(model.state_dict(), f"weights-{args.process_index}")

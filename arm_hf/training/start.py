@@ -23,6 +23,7 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _ENCODER_PIECES = 27_000  # an encoder's commonest pieces come first; with these a model fits in 20 MB
 _SAMPLE = 100_000
 _WORD2VEC_TOKENS = 50  # of each text, whatever a preset reads
+_MIN_SPREAD = 0.1
 
 logger = logging.getLogger("arm_hf")
 
@@ -175,7 +176,9 @@ def _from_word2vec(preset: Preset, conversations: Dataset, settings: dict[str, A
     sentences = [ids.tolist() for ids in np.split(tokens.codes & ID_MASK, tokens.starts()[1:])]
     # One worker and a fixed seed: every preset gets the same vectors from the same data.
     learned = Word2Vec(sentences, vector_size=table.shape[1], sg=1, min_count=1, workers=1, seed=0).wv
-    table[learned.index_to_key] = torch.from_numpy(learned.vectors - learned.vectors.mean(0))
+    vectors = torch.from_numpy(learned.vectors - learned.vectors.mean(0))
+    # On little text they stay so short that a recurrent layer's biases drown them.
+    table[learned.index_to_key] = vectors * (_MIN_SPREAD / vectors.std().clamp(1e-6, _MIN_SPREAD))
     if isinstance(model, DrmmModel):
         model.log_idf = log_idf(model, conversations)
         model.log_idf[model.tokenizer.unk_token_id] = model.log_idf.max()  # unknown words are the rarest

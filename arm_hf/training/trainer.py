@@ -58,5 +58,7 @@ class RankingTrainer(Trainer):
         measured = {**ranking_metrics(ranks[np.isfinite(ranks)]), "examples": len(ranks)}
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in measured.items()}
         self.log(metrics)
+        if metrics.get(f"eval_{self.args.metric_for_best_model}") == self.state.best_metric:
+            self.state.best_metric = None  # few examples often tie, and then the longer-trained checkpoint should win
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)  # type: ignore[has-type]
         return metrics
