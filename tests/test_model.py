@@ -75,6 +75,7 @@ def test_every_path_gives_the_same_scores(kind, chats, replies):
 def test_block_sizes_do_not_change_scores(any_model, monkeypatch):
     expected = scores(any_model, CHAT, REPLIES * 3)
     monkeypatch.setattr(packed, "_BLOCK", 16)
+    monkeypatch.setattr(packed, "_SMALL_BLOCK", 0)
     monkeypatch.setattr(scoring, "_BLOCK_TOKENS", 9)
     for replies in (REPLIES * 3, any_model.index(REPLIES * 3)):
         assert scores(any_model, CHAT, replies) == pytest.approx(expected, abs=1e-5)

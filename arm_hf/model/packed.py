@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from .tokens import spans
 
 _BLOCK = 1 << 21  # similarities computed at once: they stay in the processor's cache
+_SMALL_BLOCK = 1 << 20  # similarities that are quick to transpose
 _PLACE_BITS = (1 << 10) - 1
 
 
@@ -118,7 +119,10 @@ def _maxima(a: Tensor, b: Tensor, texts: Packed, mark: bool) -> Tensor:
 
 
 def _both_maxima(a: Tensor, b: Tensor, texts_a: Packed, texts_b: Packed, mark: bool) -> tuple[Tensor, Tensor]:
-    # Maxima are quick only across rows, and multiplying twice costs less than transposing.
+    # Maxima are quick only across rows. Unless the matrix is small, multiplying twice costs less than transposing.
+    if not mark and len(a) * a.shape[1] * b.shape[1] <= _SMALL_BLOCK:
+        values = torch.bmm(a, b.mT)[:, : len(texts_a.codes), : len(texts_b.codes)].float()
+        return text_maxima(values, texts_a), text_maxima(values.mT, texts_b)
     in_a, in_b = _maxima(a, b, texts_a, mark), _maxima(b, a, texts_b, mark)
     return in_a[..., : len(texts_b.codes)], in_b[..., : len(texts_a.codes)]
 
