@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -101,7 +102,8 @@ def imitate_vectors(student: Ranker, teacher: Teacher, epochs: int = 2, batch: i
         targets = normalize(targets @ (left @ right))
     table = student.get_input_embeddings().weight
     others = [parameter for parameter in student.parameters() if parameter is not table]
-    optimizer = torch.optim.Adam([{"params": [table], "lr": 0.02}, {"params": others}], lr=2e-3, fused=True)
+    groups: list[dict[str, Any]] = [{"params": [table], "lr": 0.02}, {"params": others}]
+    optimizer = torch.optim.Adam(groups, lr=2e-3, fused=True)
     batches = [rows for _ in range(epochs) for rows in torch.randperm(len(texts)).split(batch)]
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 50, 1 - step / len(batches)))
     for rows in tqdm(batches, desc="Vectors"):

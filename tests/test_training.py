@@ -138,6 +138,22 @@ def test_resumes_from_the_newest_complete_checkpoint(options, torn, steps):
     assert watch.steps == steps
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_is_named_and_loses_no_checkpoint(options):
+    last = Path(options.output_dir, "checkpoint-6")
+
+    class Fill(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            if state.global_step == 5:
+                last.mkdir()
+                (last / "optimizer.pt").symlink_to("/dev/full")
+
+    with pytest.raises(OSError, match="disk is full"):
+        train(options, QUICK, callbacks=[Fill()])
+    train(options, QUICK, callbacks=[watch := Watch()])
+    assert watch.steps == [5, 6]
+
+
 def test_does_not_resume_on_other_data(options, tmp_path):
     interrupt(options)
     options.train_file = str(write_chats(tmp_path / "other.jsonl", chats(seed=1)))

@@ -45,6 +45,15 @@ class RankingTrainer(Trainer):
         loss = ranking_loss(output, *targets)
         return (loss, output) if return_outputs else loss
 
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            super()._save_checkpoint(*args, **kwargs)
+        except RuntimeError as error:  # how `torch.save` reports a failed write
+            raise OSError(
+                f"{self.args.output_dir}: could not write a checkpoint. If the disk is full, make room and run the "
+                f"same command again to resume. {error}"
+            ) from error
+
     def logits(self, examples: Sequence[Example]) -> list[np.ndarray]:
         """Each process ranks its share, by the code that users call, and every example comes back once."""
         with self.accelerator.split_between_processes(list(range(len(examples)))) as share:
