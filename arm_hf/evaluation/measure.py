@@ -1,6 +1,7 @@
 """Scores examples, and says how well that went."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,23 +26,17 @@ def model_logits(model: Ranker, examples: Sequence[Example]) -> list[np.ndarray]
     return model.logits_batch([e.messages for e in examples], [e.candidates for e in examples])
 
 
-def tfidf_scores(examples: Sequence[Example], recency: float = 0.7) -> list[np.ndarray]:
-    """The baseline: cosines of character n-grams, where each older turn counts `recency` times the next."""
+def tfidf_scores(examples: Sequence[Example]) -> list[np.ndarray]:
+    """The baseline: the cosine of each reply's character n-grams with those of the last ten turns."""
     lists = {id(example.candidates): example.candidates for example in examples}
-    texts = [text for candidates in lists.values() for text in candidates]
-    rows = {
-        text: row
-        for row, text in enumerate(dict.fromkeys([*texts, *(m["content"] for e in examples for m in e.messages)]))
-    }
-    vectors = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True).fit_transform(
-        [*rows, "padding"]
-    )
-    scores = []
-    for example in examples:
-        turns = vectors[[rows[message["content"]] for message in example.messages[::-1][:10]]]
-        query = turns.T @ recency ** np.arange(turns.shape[0])
-        scores.append(vectors[[rows[text] for text in example.candidates]] @ (query / (np.linalg.norm(query) + 1e-9)))
-    return scores
+    queries = [" ".join(message["content"] for message in example.messages[-10:]) for example in examples]
+    rows = {text: row for row, text in enumerate(dict.fromkeys(chain(*lists.values(), queries)))}
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True)
+    vectors = vectorizer.fit_transform([*rows, "padding"])
+    return [
+        vectors[[rows[text] for text in example.candidates]] @ vectors[rows[query]].toarray()[0]
+        for example, query in zip(examples, queries, strict=True)
+    ]
 
 
 def ranks_of(scores: Sequence[np.ndarray], examples: Sequence[Example]) -> np.ndarray:
