@@ -141,10 +141,10 @@ class Results:
         yield from trained("`arm-hf train`", "star", examples)
         yield from trained("On 300 dialogues", "star-few", examples)
         filled = load_examples(str(variants / "filled-test.jsonl"), None, replies)
-        yield from trained("On logs with placeholders filled in", "star-filled", filled)
+        yield from trained("On 300 with placeholders filled in", "star-filled", filled)
         early = {reply["text"] for reply in read_replies(variants / "early.txt")}
         late = [example for example in examples if example.candidates[example.right[0]] not in early]
-        yield from trained("Turns whose reply was added after training", "star-early", late)
+        yield from trained("On 300; turns whose reply was added afterwards", "star-early", late)
         yield row(f"The same turns: {UNTRAINED}", self.peer(UNTRAINED, late), late, None, "none")
 
 

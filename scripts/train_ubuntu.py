@@ -40,6 +40,7 @@ STAGES = [  # conversations, tokens read of each text, flags
     ("wide.jsonl", 128, "--num_train_epochs=2.25 --learning_rate=1.5e-3 --seed=43"),
     ("narrow.jsonl", 640, "--num_train_epochs=1 --learning_rate=5e-4 --seed=44"),
 ]
+FLAGS = ["--per_device_train_batch_size=40", "--eval_strategy=no", "--dataloader_num_workers=1"]
 EMAILS, EVERYDAY_TOKENS = 2500, 5000  # the encoder numbers its commonest words first
 REACH, MIN_LOGIT, TOOL_COPIES = 12, 6.0, 2
 
@@ -131,12 +132,13 @@ def distil(data: Path, teacher: Teacher, work: Path) -> Path:
         student = starting_model(PRESETS["arm"], str(work / "encoder"), load_conversations(work / "wide.jsonl"), {})
         imitate_vectors(student, teacher)
         student.save_pretrained(start)
+    torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # the teacher scores batches in the loader's process
     for number, (chats, tokens, flags) in enumerate(STAGES, 1):
         folder = work / f"stage-{number}"
         if not (folder / "config.json").exists():
             options = Options(str(work / chats), str(folder), str(data / "dev.json.gz"), model_name_or_path=str(start))
             options.knowledge_file, options.training_tokens = str(work / "glossary.jsonl"), tokens
-            train(options, ["--per_device_train_batch_size=40", "--eval_strategy=no", *flags.split()], teacher)
+            train(options, [*FLAGS, *flags.split()], teacher)
         start = folder
     return start
 
