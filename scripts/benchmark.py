@@ -102,7 +102,7 @@ def onnx_encoder() -> Callable[[list[str]], np.ndarray]:
     def encode(texts: list[str]) -> np.ndarray:
         tokens = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
         order, vectors = np.argsort([len(ids) for ids in tokens]), np.empty((len(texts), 384), np.float32)
-        size = 8 if len(texts) < 1000 else 32  # the quickest of 4, 8, 16, 32 and 64 in each case
+        size = 8 if len(texts) < 1000 else 32  # small batches pad less, and large ones make fewer calls
         for rows in np.split(order, range(size, len(order), size)):
             lengths = np.array([len(tokens[row]) for row in rows])
             mask = np.arange(lengths.max()) < lengths[:, None]
