@@ -26,6 +26,7 @@ from arm_hf.data.conversations import load_conversations
 from arm_hf.training.run import Options, train
 
 STEPS, WARM_STEPS = 25, 5
+FLAGS = ["--num_train_epochs=1", "--disable_tqdm=true"]
 
 
 def memory_mb() -> int:
@@ -70,9 +71,7 @@ def _start_training(records: Iterator[dict[str, Any]]) -> dict[str, Any]:
         file.flush()
         watch, started = Stopwatch(), time.perf_counter()
         try:
-            train(
-                Options(str(path), f"{folder}/out"), ["--num_train_epochs=1", "--disable_tqdm=true"], callbacks=[watch]
-            )
+            train(Options(str(path), f"{folder}/out"), FLAGS, callbacks=[watch])
         except TimeoutError:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     return {"start-up s": watch.started - started, "epoch s, projected": watch.per_epoch, "peak MB": peak}
@@ -106,7 +105,7 @@ def throughput(data: Path, system: str) -> dict[str, Any]:
                 trainer.train()
             else:
                 options = Options(str(data / "train.jsonl.gz"), folder, str(data / "dev.json.gz"), preset=system)
-                train(options, ["--num_train_epochs=1", "--disable_tqdm=true"], callbacks=[watch])
+                train(options, FLAGS, callbacks=[watch])
         except TimeoutError:
             pass
     return {"examples a second": examples / watch.per_epoch}
