@@ -64,7 +64,7 @@ def test_courses_get_a_bare_number_only_where_it_is_unambiguous(tmp_path):
         "EECS281-2031-Fall": {"Course": "EECS281", "CourseTitle": "Gears", "Description": "NA", "HasLab": None},
         "EECS281-2032-Fall": {"Course": "EECS281", "CourseTitle": "Gears", "Description": "Cogs.", "HasLab": "Y"},
         "EECS101-2031-Fall": {"Course": "EECS101", "CourseTitle": "Springs"},
-        "MATH101-2031-Fall": {"Course": "MATH101", "CourseTitle": "Sums"},
+        "MATH101-2031-Fall": {"Course": "MATH101", "CourseTitle": "Sums", "Workload": float("nan")},
     }
     assert entries(tmp_path / "course-info.json", json.dumps(offerings)) == {
         **dict.fromkeys(["EECS 281", "EECS281", "281"], "Gears. Cogs. Has a lab."),
@@ -94,3 +94,11 @@ def test_a_folder_of_documents(tmp_path, caplog):
         "vpn": "A private network.",
     }
     assert "old.txt: not UTF-8" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "heading", ["NAME  ", "N\bNA\bAM\bME\bE", "\x1b[1mNAME\x1b[0m"], ids=["spaces", "overstrike", "colour"]
+)
+def test_a_man_page_saved_from_a_terminal(tmp_path, heading):
+    (tmp_path / "ls.txt").write_text(f"LS(1)\n\n{heading}\n    ls - list _\bf_\bi_\bl_\be_\bs\n")
+    assert entries(tmp_path) == {"ls": "list files."}

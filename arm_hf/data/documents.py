@@ -20,6 +20,7 @@ _SECTION = re.compile(r"\.[1-9][a-z0-9]{0,7}|\.man")
 _MARKDOWN = (".md", ".markdown")
 _MARKDOWN_PARSER = MarkdownIt()
 _FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.DOTALL)
+_HIGHLIGHT = re.compile(r".\x08|\x1b\[[\d;]*m")  # the bold and underline that `man ls > ls.txt` may leave
 _ESCAPE = re.compile(r"\\(?:[f*n]?(?:\((..)|\[([^\]\n]{0,40})\])|[f*n].|s[+-]?\d|[hvwN]'[^'\n]{0,40}'|(.))")
 _GLYPHS = {
     **dict.fromkeys(["-", "em", "en", "hy", "mi"], "-"),
@@ -66,7 +67,7 @@ def document_entries(folder: Path) -> dict[str, str]:
 
 def _entry(path: Path) -> Entry:
     with open_text(path) as file:
-        text = file.read(_OPENING)
+        text = "".join(f"{line.rstrip()}\n" for line in _HIGHLIGHT.sub("", file.read(_OPENING)).splitlines())
     name = Path(path.name.removesuffix(".gz")).stem
     if extension(path) in _MARKDOWN:
         titles, description = _markdown(text)

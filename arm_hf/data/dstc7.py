@@ -159,7 +159,7 @@ def _course_name(offering: str) -> str:
 
 
 def _course_text(offering: Mapping[str, Any]) -> str:
-    known = {key: value for key, value in offering.items() if value not in (None, "", "NA")}
+    known = {key: value for key, value in offering.items() if str(value) not in ("None", "nan", "", "NA")}
     parts = [str(known[key]).rstrip(". ") for key in ("CourseTitle", "Description") if key in known]
     parts += [f"{key}: {known[key]}" for key in ("Area", "Category", "Credits", "Workload") if key in known]
     parts += [f"Has a {kind.lower()}" for kind in ("Lab", "Discussion") if known.get(f"Has{kind}") == "Y"]
