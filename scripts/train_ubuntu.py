@@ -2,7 +2,8 @@
 
     python scripts/train_ubuntu.py DATA/ubuntu-irc runs/arm-minilm runs/arm-ubuntu [--bundle]
 
-It resumes after an interruption, and keeps about 4 GB of working files beside the output folder.
+It resumes after an interruption, and keeps about 4 GB of working files beside the output folder. A run that is
+not interrupted leaves its time in `training.json`, for the model card.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import gzip
 import json
 import random
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -172,7 +174,10 @@ def main() -> None:
     parser.add_argument("--bundle", action="store_true", help="replace the package's model with the result")
     args = parser.parse_args()
     work = args.output_dir.parent / "distillation"
+    resumed, started = work.exists(), time.monotonic()
     finish(distil(args.data, prepare(args.data, args.teacher, work), work), args.data, args.output_dir)
+    if not resumed:
+        (args.output_dir / "training.json").write_text(json.dumps({"minutes": (time.monotonic() - started) / 60}))
     if args.bundle:
         bundle(args.output_dir)
 
