@@ -9,9 +9,9 @@ from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from arm_hf.evaluation.plots import draw_explanations
-from arm_hf.model.bank import ReplyBank
-from arm_hf.model.glossary import Glossary
 from arm_hf.model.ranker import Ranker
+from arm_runtime.bank.bank import ReplyBank
+from arm_runtime.text.glossary import Glossary
 
 Chat = list[dict[str, str]]
 SHOWN, MAX_CHARACTERS = 6, 100_000

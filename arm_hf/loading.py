@@ -7,11 +7,12 @@ from typing import Any
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 from transformers import PreTrainedConfig
 
+import arm_runtime
 from arm_hf.model.ranker import Ranker
-from arm_hf.model.registry import MODELS
-from arm_hf.model.storage import finish_save
+from arm_hf.registry import MODELS
+from arm_runtime.storage import finish_save
 
-BUNDLED = Path(__file__).with_name("arm-ubuntu")
+BUNDLED = Path(arm_runtime.__file__).with_name("models") / "arm-ubuntu"
 
 
 def model_class(source: str | os.PathLike, **hub_options: Any) -> type[Ranker] | None:

@@ -9,9 +9,9 @@ from transformers import AutoModel
 from transformers.pipelines import PIPELINE_REGISTRY, Pipeline
 
 from arm_hf.loading import BUNDLED
-from arm_hf.model.bank import ReplyBank, as_replies
-from arm_hf.model.conversation import Conversation
 from arm_hf.model.ranker import Candidates, Hit
+from arm_runtime.bank.bank import ReplyBank, as_replies
+from arm_runtime.text.conversation import Conversation
 
 _STREAM_BATCH = 64
 

@@ -131,7 +131,7 @@ def build(name: str, source: str | None) -> Any:
     if name.startswith("arm"):
         return Arm(source)
     if name == "bi-encoder, sentence-transformers":
-        from peers import bi_encoder
+        from arm_hf.evaluation.peers import bi_encoder
 
         return BiEncoder(bi_encoder(device="cpu").encode)
     return BiEncoder(onnx_encoder()) if name == "bi-encoder, 8-bit ONNX" else CrossEncoder()

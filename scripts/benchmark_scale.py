@@ -98,7 +98,7 @@ def throughput(data: Path, system: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         try:
             if system == "bi-encoder":
-                from peers import fine_tuner
+                from arm_hf.evaluation.peers import fine_tuner
 
                 trainer = fine_tuner(conversations, Path(folder), disable_tqdm=True)
                 trainer.add_callback(watch)

@@ -17,17 +17,17 @@ from typing import Any
 
 import abilities
 import numpy as np
-import peers
 from benchmark import LARGE, logged_lines
 
 import arm_hf
-from arm_hf.data.replies import read_replies
+from arm_hf.evaluation import peers
 from arm_hf.evaluation.examples import Example, load_examples
 from arm_hf.evaluation.measure import abstention_auc, model_logits, ranks_of, summarise, tfidf_scores
 from arm_hf.evaluation.metrics import bootstrap_interval
 from arm_hf.evaluation.report import table
 from arm_hf.loading import BUNDLED
 from arm_hf.model.ranker import Ranker
+from arm_runtime.readers.replies import read_replies
 
 UNTRAINED, TUNED = "MiniLM, untrained", "MiniLM, fine-tuned bi-encoder"
 load, encoder = cache(arm_hf.load), cache(peers.bi_encoder)

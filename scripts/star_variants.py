@@ -15,7 +15,7 @@ from typing import Any
 from train_ubuntu import write_lines
 
 from arm_hf.data.conversations import load_conversations
-from arm_hf.data.replies import read_replies
+from arm_runtime.readers.replies import read_replies
 
 DIALOGUES = 300
 WORDS = ["Monday", "Friday", "Chicago", "Alexis", "Old Town Inn", "Cactus Club", "sunny", "North Hill", "Dr. Morgan"]

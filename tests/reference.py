@@ -5,8 +5,8 @@ import math
 import torch
 from torch.nn import functional
 
-from arm_hf.model.conversation import to_turns
-from arm_hf.model.tokens import ID_MASK, SHAPE_SHIFT, WORD_SHIFT, WORD_START
+from arm_runtime.text.conversation import to_turns
+from arm_runtime.text.tokens import ID_MASK, SHAPE_SHIFT, WORD_SHIFT, WORD_START
 
 
 def codes_of(model, text):

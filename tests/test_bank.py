@@ -6,8 +6,8 @@ import pytest
 import torch
 from tiny import CHAT, REPLIES, WORDS, scores, tiny_model
 
-from arm_hf.model import bank as banks
-from arm_hf.model.shortlist import SearchIndex
+from arm_runtime.bank import bank as banks
+from arm_runtime.bank.search import SearchIndex
 
 RECORDS = [{"text": text, "id": f"00{number}", "team": "NA"} for number, text in enumerate(REPLIES)]
 

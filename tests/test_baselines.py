@@ -14,19 +14,19 @@ from tiny import CHAT, REPLIES, TOPICS, WORDS, scores
 from torch.nn import functional
 from transformers import AutoModel
 
+from arm_hf.baselines import baseline
+from arm_hf.baselines.modeling_mrfn import WideGRU
 from arm_hf.data.conversations import load_conversations
 from arm_hf.evaluation.examples import Example
 from arm_hf.evaluation.significance import measure_system
-from arm_hf.model import baseline
-from arm_hf.model.conversation import to_turns
-from arm_hf.model.modeling_mrfn import WideGRU
 from arm_hf.model.network import share_turns
 from arm_hf.model.packed import Packed
-from arm_hf.model.tokens import ID_MASK
 from arm_hf.training import vocabulary
 from arm_hf.training.losses import ranking_loss
 from arm_hf.training.presets import PRESETS
 from arm_hf.training.start import starting_model
+from arm_runtime.text.conversation import to_turns
+from arm_runtime.text.tokens import ID_MASK
 
 # Without embeddings, worked out from the layer sizes of each model's paper and code.
 PARAMETERS = {

@@ -9,11 +9,11 @@ from tiny import CHAT, KINDS, REPLIES, scores, tiny_model
 from transformers import AutoModel, AutoTokenizer
 
 import arm_hf
-from arm_hf.model.tokens import ID_MASK
+from arm_runtime.text.tokens import ID_MASK
 
 WITHOUT_THE_PACKAGE = """
 import json, sys
-sys.modules["arm_hf"] = None
+sys.modules.update(dict.fromkeys(["arm_hf", "arm_runtime", "onnxruntime"]))
 from transformers import AutoModel
 chat, replies, folders = json.loads(sys.argv[1])
 results = []

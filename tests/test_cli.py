@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -6,7 +7,7 @@ import pytest
 from tiny import CHAT, REPLIES
 
 import arm_hf
-import arm_hf_cli
+import arm_hf_cli.train
 from arm_hf.training.presets import PRESETS
 
 
@@ -40,4 +41,12 @@ def test_help_and_usage_errors_import_no_library(arguments):
 
 
 def test_offers_every_preset():
-    assert sorted(arm_hf_cli.PRESETS) == sorted(PRESETS)
+    assert sorted(arm_hf_cli.train.PRESETS) == sorted(PRESETS)
+
+
+def test_prints_any_script_into_a_pipe_with_a_code_page(model_folder, tmp_path, monkeypatch):
+    (chat := tmp_path / "chat.json").write_text(json.dumps(CHAT))
+    (replies := tmp_path / "replies.txt").write_text("привет 🎉", "utf-8")
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert arm_hf_cli.main(["rank", str(chat), str(replies), "--model", str(model_folder)]) == 0
+    assert pipe.buffer.getvalue().decode().split()[1:] == ["привет", "🎉"]

@@ -14,10 +14,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import datasets
 import pytest
 
-from arm_hf.data import files
-from arm_hf.data.chats import read_conversation
 from arm_hf.data.conversations import load_conversations
 from arm_hf.data.dstc7 import download_ubuntu
+from arm_runtime.readers import files
+from arm_runtime.readers.chats import read_conversation
 
 CHAT = [{"role": "user", "content": "my café PC hangs"}, {"role": "assistant", "content": "try htop"}]
 LINE = json.dumps({"messages": CHAT}) + "\n"

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from arm_hf.data.replies import read_replies
+from arm_runtime.readers.replies import read_replies
 
 TEXTS = ["Hello, how can I help?", "NA", "007"]
 

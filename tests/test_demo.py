@@ -92,7 +92,7 @@ def test_the_page_is_local_and_reports_nothing(address, host, status):
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "gradio", None)
-    for name in ("arm_hf.commands.demo", "arm_hf.demo"):
+    for name in ("arm_hf_cli.demo", "arm_hf.demo"):
         monkeypatch.delitem(sys.modules, name, raising=False)
     assert main(["demo"]) == 1
     assert "arm-hf[demo]" in capsys.readouterr().err

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from tiny import REPLIES, write_chats
 
+from arm_hf.evaluation.figures import stale_pages
 from arm_hf_cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -47,3 +48,7 @@ def test_links_lead_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (page, anchor)
+
+
+def test_tables_show_the_recorded_figures():
+    assert [page for page, _ in stale_pages()] == []

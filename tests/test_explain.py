@@ -62,7 +62,7 @@ def test_the_command_draws_two_models_side_by_side(model, model_folder, tmp_path
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
-    for name in ("arm_hf.commands.explain", "arm_hf.evaluation.plots"):
+    for name in ("arm_hf_cli.explain", "arm_hf.evaluation.plots"):
         monkeypatch.delitem(sys.modules, name, raising=False)
     assert main(["explain", "chat.json", "try htop"]) == 1
     assert "arm-hf[plot]" in capsys.readouterr().err

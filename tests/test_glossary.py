@@ -2,7 +2,7 @@ import pytest
 from tiny import CHAT, REPLIES, scores, tiny_model
 
 import arm_hf
-from arm_hf.model.glossary import Glossary
+from arm_runtime.text.glossary import Glossary
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tiny import CHAT, KINDS, REPLIES, WORDS, scores, tiny_model
 
 from arm_hf.model import packed, scoring
-from arm_hf.model.conversation import to_turns
 from arm_hf.model.network import share_turns
+from arm_runtime.text.conversation import to_turns
 
 GLOSSARY = {"htop": "says which one is slow", "Frobnitz": "run fsck on the old disk"}
 texts = st.lists(st.sampled_from([*WORDS, "HTOP", "frobnitz", "?", "Disk", "😀"]), max_size=20).map(" ".join)

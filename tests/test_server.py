@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import CHAT, REPLIES, tiny_model
 
-from arm_hf.server import messages, worker
-from arm_hf.server.access import KEY_VARIABLE, required_key
-from arm_hf.server.app import create_app, create_server, listen
-from arm_hf.server.banks import WatchedBanks
 from arm_hf_cli import main
+from arm_runtime.server import messages, worker
+from arm_runtime.server.access import KEY_VARIABLE, required_key
+from arm_runtime.server.app import create_app, create_server, listen
+from arm_runtime.server.banks import WatchedBanks
 
 SECRET = "my-private-words"
 ASK = {"messages": CHAT, "candidates": REPLIES}
@@ -246,7 +246,7 @@ def test_the_command_says_why_it_cannot_start(model_folder, tmp_path, capsys):
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    for name in ("arm_hf.commands.serve", "arm_hf.server.app"):
+    for name in ("arm_hf_cli.serve", "arm_runtime.server.app"):
         monkeypatch.delitem(sys.modules, name, raising=False)
     assert main(["serve"]) == 1
     assert "arm-hf[serve]" in capsys.readouterr().err

@@ -11,13 +11,13 @@ from typing import Any
 from datasets import Dataset, Features, List, Value
 from datasets.exceptions import DatasetGenerationError
 
-from arm_hf.data.chats import chat_row
 from arm_hf.data.dstc7 import example_row, read_answers
-from arm_hf.data.files import Record, extension, json_records, located
 from arm_hf.data.helpdesk import helpdesk_columns, ticket_rows
 from arm_hf.data.sources import dataset_records, resolve
-from arm_hf.data.tables import TABLE_EXTENSIONS, fold, table_records
-from arm_hf.model import conversation
+from arm_runtime.readers.chats import chat_row
+from arm_runtime.readers.files import Record, extension, json_records, located
+from arm_runtime.readers.tables import TABLE_EXTENSIONS, fold, table_records
+from arm_runtime.text import conversation
 
 logger = logging.getLogger("arm_hf")
 

@@ -14,8 +14,8 @@ from typing import Any
 import datasets
 from tqdm.auto import tqdm
 
-from arm_hf.data.chats import clean_messages
-from arm_hf.data.files import quoted, read_lines
+from arm_runtime.readers.chats import clean_messages
+from arm_runtime.readers.files import quoted, read_lines
 
 UBUNTU_URL = "http://parl.ai/downloads/dstc7/dstc7_v2.tgz"
 UBUNTU_SHA256 = "cc8fd830f9894768ab4f7b104cddd4105456812ab614041337ec12c5a3a56685"

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from dateutil import parser
 from selectolax.lexbor import LexborHTMLParser
 
-from arm_hf.data.chats import clean_messages, known_role
-from arm_hf.data.files import Record, located, quoted
-from arm_hf.data.tables import Columns, fold
-from arm_hf.model.conversation import ROLES, content_text
+from arm_runtime.readers.chats import clean_messages, known_role
+from arm_runtime.readers.files import Record, located, quoted
+from arm_runtime.readers.tables import Columns, fold
+from arm_runtime.text.conversation import ROLES, content_text
 
 logger = logging.getLogger("arm_hf")
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from datasets import Dataset
 
-from arm_hf.data.documents import document_entries
 from arm_hf.data.dstc7 import course_entries
-from arm_hf.data.files import Record, extension, json_records, located
 from arm_hf.data.sources import dataset_records, resolve
-from arm_hf.data.tables import Columns, fold, table_records
+from arm_runtime.readers.documents import document_entries
+from arm_runtime.readers.files import Record, extension, json_records, located
+from arm_runtime.readers.tables import Columns, fold, table_records
 
 _COLUMNS = Columns({"keyword": ("keyword", "term"), "description": ("description", "definition")})
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import datasets
 
-from arm_hf.data.files import Record
+from arm_runtime.readers.files import Record
 
 _HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<split>[\w.]+))?", re.ASCII)
 _FILE_NAME = re.compile(r".*\.[A-Za-z]{1,7}")

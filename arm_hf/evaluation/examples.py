@@ -9,10 +9,10 @@ from datasets import Dataset
 
 from arm_hf.data.approved import match_replies
 from arm_hf.data.conversations import load_conversations
-from arm_hf.data.files import located
-from arm_hf.data.replies import read_replies
-from arm_hf.model.bank import texts_of
-from arm_hf.model.conversation import ASSISTANT, Turn, to_turns
+from arm_runtime.bank.bank import texts_of
+from arm_runtime.readers.files import located
+from arm_runtime.readers.replies import read_replies
+from arm_runtime.text.conversation import ASSISTANT, Turn, to_turns
 
 Replies = Sequence[Mapping[str, Any]]
 CANDIDATES = 100

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from transformers import AutoConfig, PreTrainedConfig
 
-from .configuration_ranker import RankerConfig
+from arm_hf.model.configuration_ranker import RankerConfig
 
 
 class ArmConfig(RankerConfig):

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .conversation import Turn
-from .glossary import Glossary
-from .network import Network
-from .packed import Packed
-from .scoring import Scorer
-from .tokens import WORD_SHIFT, WORD_START, split_words, word_hash
+from arm_hf.model.network import Network
+from arm_hf.model.packed import Packed
+from arm_hf.model.scoring import Scorer
+from arm_runtime.text.conversation import Turn
+from arm_runtime.text.glossary import Glossary
+from arm_runtime.text.tokens import WORD_SHIFT, WORD_START, split_words, word_hash
 
 
 def explain(scorer: Scorer, window: Sequence[Turn], reply: str, to_scores: Callable[..., np.ndarray]) -> dict[str, Any]:

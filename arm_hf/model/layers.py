@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .packed import round_rows
+from arm_hf.model.packed import round_rows
 
 
 def full_precision(values: Tensor) -> AbstractContextManager[Any]:

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from .configuration_arm import ArmConfig
-from .layers import MatrixCNN, TokenLinear, full_precision, start_as_counter, unit
-from .packed import Packed, best_matches, text_maxima
-from .tokens import ID_MASK
+from arm_hf.model.configuration_arm import ArmConfig
+from arm_hf.model.layers import MatrixCNN, TokenLinear, full_precision, start_as_counter, unit
+from arm_hf.model.packed import Packed, best_matches, text_maxima
+from arm_runtime.text.tokens import ID_MASK
 
 _LONG_TEXT, _TEXT_END, _MIDDLE_DILUTION = 100, 12, 6  # tokens; tokens at full weight; the divisor far from both ends
 _GROUPS = 8  # the cosine of two text vectors enters the matching vector as this many partial sums

@@ -6,13 +6,13 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from .configuration_arm import ArmConfig
-from .layers import full_precision, last_states, start_as_average, unit
-from .matching import PooledMatcher, SoftmaxMatcher
-from .network import Contexts, Knowledge
-from .packed import Packed
-from .ranker import Ranker
-from .representation import GruEncoder, KnowledgeGate, PieceEncoder
+from arm_hf.model.configuration_arm import ArmConfig
+from arm_hf.model.layers import full_precision, last_states, start_as_average, unit
+from arm_hf.model.matching import PooledMatcher, SoftmaxMatcher
+from arm_hf.model.network import Contexts, Knowledge
+from arm_hf.model.packed import Packed
+from arm_hf.model.ranker import Ranker
+from arm_hf.model.representation import GruEncoder, KnowledgeGate, PieceEncoder
 
 _AGES = 10  # older turns share the last gate
 

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
-from .checkpoint import Checkpoint
-from .configuration_ranker import RankerConfig
-from .conversation import USER, Turn
-from .glossary import Glossary
-from .layers import full_precision
-from .packed import Packed
-from .tokens import TextPacker, Tokens
+from arm_hf.hub.checkpoint import Checkpoint
+from arm_hf.model.configuration_ranker import RankerConfig
+from arm_hf.model.layers import full_precision
+from arm_hf.model.packed import Packed
+from arm_runtime.text.conversation import USER, Turn
+from arm_runtime.text.glossary import Glossary
+from arm_runtime.text.tokens import TextPacker, Tokens
 
 
 @dataclass

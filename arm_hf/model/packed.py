@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .tokens import spans
+from arm_runtime.text.tokens import spans
 
 _BLOCK = 1 << 21  # similarities computed at once: they stay in the processor's cache
 _SMALL_BLOCK = 1 << 20  # similarities that are quick to transpose

@@ -12,16 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .bank import Contents, Reply, ReplyBank, as_replies, texts_of
-from .configuration_ranker import RankerConfig
-from .conversation import Conversation, Turn, to_turns
-from .explanation import explain
-from .glossary import Glossary
-from .layers import full_precision
-from .network import Network
-from .packed import Packed
-from .scoring import Scorer, Weights, blocks
-from .tokens import Tokens
+from arm_hf.model.configuration_ranker import RankerConfig
+from arm_hf.model.explanation import explain
+from arm_hf.model.layers import full_precision
+from arm_hf.model.network import Network
+from arm_hf.model.packed import Packed
+from arm_hf.model.scoring import Scorer, Weights, blocks
+from arm_runtime.bank.bank import Contents, Reply, ReplyBank, as_replies, texts_of
+from arm_runtime.text.conversation import Conversation, Turn, to_turns
+from arm_runtime.text.glossary import Glossary
+from arm_runtime.text.tokens import Tokens
 
 Hit = dict[str, Any]
 Candidates = Iterable[Reply] | ReplyBank

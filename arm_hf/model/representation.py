@@ -5,11 +5,11 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModel
 
-from .configuration_arm import ArmConfig
-from .layers import TokenLinear, start_as_average, token_linear
-from .network import Knowledge
-from .packed import Packed
-from .tokens import ID_MASK, SHAPE_SHIFT, SHAPES
+from arm_hf.model.configuration_arm import ArmConfig
+from arm_hf.model.layers import TokenLinear, start_as_average, token_linear
+from arm_hf.model.network import Knowledge
+from arm_hf.model.packed import Packed
+from arm_runtime.text.tokens import ID_MASK, SHAPE_SHIFT, SHAPES
 
 _BACKBONE_TOKENS = 2048  # in one call of the backbone
 _GROUP_LENGTHS = np.array([10, 16, 24, 34, 48, 72, 136, 200, 300])  # texts between two of these share a call

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .bank import Contents
-from .cache import Cache
-from .conversation import Turn
-from .glossary import Glossary
-from .network import Contexts, Knowledge, Network, share_turns
-from .packed import Packed
-from .tokens import Tokens
+from arm_hf.model.network import Contexts, Knowledge, Network, share_turns
+from arm_hf.model.packed import Packed
+from arm_runtime.bank.bank import Contents
+from arm_runtime.cache import Cache
+from arm_runtime.text.conversation import Turn
+from arm_runtime.text.glossary import Glossary
+from arm_runtime.text.tokens import Tokens
 
 CACHE_BYTES = 128 << 20
 _BLOCK_TOKENS, _BLOCK_REPLIES = 4096, 512

@@ -12,10 +12,10 @@ from datasets import Dataset
 from torch import Tensor
 
 from arm_hf.evaluation.examples import examples_in
-from arm_hf.model.conversation import ASSISTANT, Turn
-from arm_hf.model.glossary import Glossary
 from arm_hf.model.network import Network, share_turns
 from arm_hf.training.augmentation import Disguise, reword
+from arm_runtime.text.conversation import ASSISTANT, Turn
+from arm_runtime.text.glossary import Glossary
 
 EXAMPLES_PER_ROW = 6
 TRAINING_TOKENS = 128  # of each text: its beginning and its end

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from huggingface_hub import EvalResult, ModelCardData
 
 from arm_hf.evaluation.report import as_markdown, table
-from arm_hf.model.checkpoint import CARD_MODEL_ID
+from arm_hf.hub.checkpoint import CARD_MODEL_ID
 from arm_hf.model.ranker import Ranker
 
 _METRICS = {"r@1": "recall_at_1", "r@5": "recall_at_5", "r@10": "recall_at_10", "mrr": "mrr", "map": "map"}

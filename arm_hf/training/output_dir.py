@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from arm_hf.model.storage import finish_save, staged
+from arm_runtime.storage import finish_save, staged
 
 _RUN_FILE = "unfinished-run.json"
 

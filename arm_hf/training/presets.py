@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from arm_hf.model.modeling_arc_ii import ArcIIModel
+from arm_hf.baselines.modeling_arc_ii import ArcIIModel
+from arm_hf.baselines.modeling_dam import DamModel
+from arm_hf.baselines.modeling_dmn import DmnModel
+from arm_hf.baselines.modeling_dmn_prf import DmnPrfModel
+from arm_hf.baselines.modeling_drmm import DrmmModel
+from arm_hf.baselines.modeling_dual_encoder import DualEncoderModel
+from arm_hf.baselines.modeling_mrfn import MrfnModel
+from arm_hf.baselines.modeling_smn import SmnModel
 from arm_hf.model.modeling_arm import ArmModel
-from arm_hf.model.modeling_dam import DamModel
-from arm_hf.model.modeling_dmn import DmnModel
-from arm_hf.model.modeling_dmn_prf import DmnPrfModel
-from arm_hf.model.modeling_drmm import DrmmModel
-from arm_hf.model.modeling_dual_encoder import DualEncoderModel
-from arm_hf.model.modeling_mrfn import MrfnModel
-from arm_hf.model.modeling_smn import SmnModel
 from arm_hf.model.ranker import Ranker
 
 

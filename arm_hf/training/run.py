@@ -19,7 +19,6 @@ from arm_hf.data.conversations import load_conversations
 from arm_hf.data.knowledge import load_knowledge
 from arm_hf.evaluation.examples import Example, build_examples, match_approved, required_replies
 from arm_hf.evaluation.measure import summarise
-from arm_hf.model.bank import texts_of
 from arm_hf.model.ranker import Ranker
 from arm_hf.training import output_dir
 from arm_hf.training.batches import TRAINING_TOKENS, Collator, Rows, Teacher
@@ -28,6 +27,7 @@ from arm_hf.training.card import Facts, model_card
 from arm_hf.training.presets import PRESETS, Preset
 from arm_hf.training.start import starting_model
 from arm_hf.training.trainer import RankingTrainer
+from arm_runtime.bank.bank import texts_of
 
 VALIDATION_EXAMPLES = 2_000
 _HELD_OUT_SHARE, _MAX_EVALUATIONS = 0.1, 8

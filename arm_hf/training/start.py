@@ -10,14 +10,14 @@ from datasets import Dataset
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, PreTrainedTokenizerFast
 
+from arm_hf.baselines.modeling_arc_ii import ArcIIModel
+from arm_hf.baselines.modeling_drmm import DrmmModel
 from arm_hf.loading import BUNDLED, load, model_class
-from arm_hf.model.glossary import Glossary
-from arm_hf.model.modeling_arc_ii import ArcIIModel
-from arm_hf.model.modeling_drmm import DrmmModel
 from arm_hf.model.ranker import Ranker
-from arm_hf.model.tokens import ID_MASK, TextPacker
 from arm_hf.training import vocabulary
 from arm_hf.training.presets import Preset
+from arm_runtime.text.glossary import Glossary
+from arm_runtime.text.tokens import ID_MASK, TextPacker
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _ENCODER_PIECES = 27_000  # an encoder's commonest pieces come first; with these a model fits in 20 MB

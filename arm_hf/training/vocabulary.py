@@ -15,7 +15,7 @@ from unicodedata import normalize
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from arm_hf.model.tokens import WORD
+from arm_runtime.text.tokens import WORD
 
 MIN_CONVERSATIONS = 10
 MAX_NEW_WORDS = 8_000

@@ -1,0 +1,44 @@
+"""The one source of the project's figures: benchmarks record them, and the tables of the docs are made from them.
+
+A page holds a table between `<!-- figures: NAME -->` and `<!-- end -->`. `NAME` may be followed by a colon and the
+first cells of the rows to show, separated by semicolons. This works in a clone, not in an installed package.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from arm_hf.evaluation.report import table
+
+ROOT = Path(__file__).parents[2]
+_FIGURES = ROOT / "docs" / "results.json"
+_PAGES = ("README.md", "docs/*.md", "model_cards/*.md", "runtime/arm_runtime/models/*/README.md")
+_TABLE = re.compile(r"(<!-- figures: ([\w-]+)(?:: (.*?))? -->\n).*?(?=<!-- end -->)", re.DOTALL)
+
+
+def recorded() -> dict[str, list[dict[str, Any]]]:
+    return json.loads(_FIGURES.read_bytes())
+
+
+def record(name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Stores a table, as rows that map column titles to values, and rewrites the pages that show it."""
+    _FIGURES.write_text(json.dumps({**recorded(), name: rows}, indent=1, ensure_ascii=False) + "\n", "utf-8")
+    for page, text in list(stale_pages()):
+        page.write_text(text, "utf-8")
+
+
+def stale_pages() -> Iterator[tuple[Path, str]]:
+    """The pages whose tables differ from the recorded figures, with the text that they should have."""
+    figures = recorded()
+
+    def fresh(found: re.Match[str]) -> str:
+        shown = found[3] and [name.strip() for name in found[3].split(";")]
+        rows = [row for row in figures[found[2]] if not shown or next(iter(row.values())) in shown]
+        header = list(dict.fromkeys(title for row in rows for title in row))
+        return f"{found[1]}\n{table(header, (map(row.get, header) for row in rows))}\n\n"
+
+    for page in (page for pattern in _PAGES for page in sorted(ROOT.glob(pattern))):
+        if (text := _TABLE.sub(fresh, old := page.read_text("utf-8"))) != old:
+            yield page, text

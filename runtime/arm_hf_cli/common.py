@@ -1,0 +1,65 @@
+"""Arguments that several commands share."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from arm_hf.model.ranker import Ranker
+    from arm_runtime.bank.bank import ReplyBank
+
+CONVERSATION = "a JSON file: a list of messages, or an object with 'messages'"
+REPLIES = "a text file with one reply a line, or a CSV file"
+CHATS = "chat logs (JSON Lines, JSON, a help desk's CSV), a DSTC7 file, or a Hub dataset id"
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"expected a whole number, 0 or more, not {text!r}")
+    return int(text)
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals and value):
+        raise ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name, value
+
+
+def knowledge_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--knowledge_file", help="a glossary: JSON Lines, CSV, or a folder of documents")
+
+
+def model_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", help="a folder or a Hub id (default: the bundled arm-ubuntu)")
+    knowledge_flag(parser)
+
+
+def map_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--map", type=pair, action="append", default=[], metavar="FROM=TO", help="rename a role or column"
+    )
+
+
+def data_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--answers_file", help="the answers of a DSTC7 test file")
+    parser.add_argument("--replies_file", help="approved replies, or DSTC7's pool, to measure against")
+    map_flag(parser)
+
+
+def open_model(args: Namespace) -> "Ranker":
+    """`--model`, with the entries of `--knowledge_file` added."""
+    from arm_hf.loading import load
+
+    model = load(args.model)
+    if args.knowledge_file:
+        from arm_hf.data.knowledge import load_knowledge
+
+        model.add_knowledge(load_knowledge(args.knowledge_file))
+    return model
+
+
+def open_replies(model: "Ranker", path: str | Path) -> "ReplyBank | list[dict[str, Any]]":
+    from arm_runtime.readers.replies import read_replies
+
+    return model.load_bank(path) if Path(path).is_dir() else read_replies(path)

@@ -1,0 +1,21 @@
+"""Encode replies once, into a bank."""
+
+from argparse import ArgumentParser, Namespace
+
+from arm_hf_cli.common import REPLIES, model_flags, open_model, open_replies
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    model_flags(parser)
+    add("replies", help=REPLIES)
+    add("output_dir", help="the bank's folder")
+
+
+def run(args: Namespace) -> None:
+    model = open_model(args)
+    bank = model.index(open_replies(model, args.replies))
+    if not bank:
+        raise ValueError(f"{args.replies}: holds no replies")
+    bank.save(args.output_dir)
+    print(f"Saved {len(bank):,} replies to {args.output_dir}")

@@ -1,0 +1,1 @@
+"""Ranks replies without torch."""

@@ -1,0 +1,1 @@
+"""Replies that were encoded once, and the search among them."""
