@@ -13,7 +13,8 @@ from transformers import BertConfig, BertModel, BertTokenizer, TrainerCallback, 
 import arm_hf
 from arm_hf.data.conversations import load_conversations
 from arm_hf.training.batches import Collator, Rows
-from arm_hf.training.run import Options, _hold_out, train
+from arm_hf.training.run import Options, train
+from arm_hf.training.splits import hold_out
 from arm_hf_cli import main
 
 QUICK = ["--max_steps", "6", "--save_steps", "2", "--per_device_train_batch_size", "8"]
@@ -102,7 +103,7 @@ def test_personal_data_reaches_no_file(options, tmp_path):
 
 def test_whole_threads_are_held_out(tmp_path):
     records = [{**record, "thread": str(number // 3)} for number, record in enumerate(chats())]
-    kept, held = _hold_out(load_conversations(write_chats(tmp_path / "threads.jsonl", records)), "threads.jsonl")
+    kept, held = hold_out(load_conversations(write_chats(tmp_path / "threads.jsonl", records)), "threads.jsonl")
     assert len(kept) + len(held) == len(records)
     assert len(held) and not set(kept["group"]) & set(held["group"])
 

@@ -24,7 +24,7 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from arm_hf.data.conversations import load_conversations
 from arm_hf.evaluation.examples import Example, examples_in
-from arm_hf.training.run import has_bfloat16
+from arm_hf.training.arguments import has_bfloat16
 from arm_hf.training.start import ENCODER
 
 MAX_TOKENS = 128

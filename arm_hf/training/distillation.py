@@ -14,8 +14,8 @@ from arm_hf.model.network import Contexts, share_turns
 from arm_hf.model.packed import Packed
 from arm_hf.model.ranker import Ranker
 from arm_hf.model.scoring import blocks
+from arm_hf.training.arguments import has_bfloat16
 from arm_hf.training.batches import TRAINING_TOKENS
-from arm_hf.training.run import has_bfloat16
 from arm_runtime.text.conversation import Turn
 from arm_runtime.text.tokens import spans
 

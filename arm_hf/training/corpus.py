@@ -1,0 +1,34 @@
+"""The texts of the training conversations, and statistics of their tokens."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from datasets import Dataset
+from torch import Tensor
+
+from arm_hf.model.ranker import Ranker
+from arm_runtime.text.tokens import ID_MASK
+
+_SAMPLE = 100_000
+
+
+def grouped_texts(conversations: Dataset) -> Iterator[tuple[str, list[str]]]:
+    for record in conversations.select_columns(
+        [c for c in ("group", "messages", "answers") if c in conversations.features]
+    ):
+        yield record["group"], [message["content"] for message in record["messages"]] + record.get("answers", [])
+
+
+def sampled_texts(conversations: Dataset) -> list[str]:
+    """The texts of enough conversations for word statistics."""
+    spread = conversations.select(range(0, len(conversations), len(conversations) // _SAMPLE + 1))
+    return [text for _, texts in grouped_texts(spread) for text in texts]
+
+
+def log_idf(model: Ranker, conversations: Dataset) -> Tensor:
+    """(vocabulary,)"""
+    tokens, size = model.tokenize(sampled_texts(conversations)), model.config.vocab_size
+    owners = np.arange(len(tokens.lengths)).repeat(tokens.lengths)
+    frequency = np.bincount(np.unique(owners * size + (tokens.codes & ID_MASK)) % size, minlength=size)
+    return torch.from_numpy(np.log(np.log((len(tokens.lengths) + 10) / (frequency + 3)))).float()
