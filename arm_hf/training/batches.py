@@ -41,17 +41,20 @@ class Rows(torch.utils.data.Dataset):
 
     def __init__(self, conversations: Dataset, approved: Mapping[str, str]) -> None:
         self.conversations, self.approved = conversations, approved
-        self.counts: Counter[int] = Counter()
+        self.counts: Counter[bytes] = Counter()
         rows, digest = [], hashlib.sha256()
         for number, record in enumerate(conversations.select_columns(_light_columns(conversations))):
             replies = [answers[0] for _, answers in examples_in(record, approved) if answers]
-            self.counts.update(map(hash, replies))
+            self.counts.update(map(_key, replies))
             digest.update(ascii((record["messages"], replies)).encode())
             rows += [(number, start) for start in range(0, len(replies), EXAMPLES_PER_ROW)]
         self.rows = np.array(rows, np.int64)
         self.examples, self.digest = self.counts.total(), digest.hexdigest()
         recurring = sum(count for count in self.counts.values() if count >= _RECURRING)
         self.canned = "answers" not in conversations.features and recurring > _CANNED_SHARE * self.examples
+
+    def times_sent(self, reply: str) -> int:
+        return self.counts[_key(self.approved.get(reply, reply))]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -66,6 +69,11 @@ class Rows(torch.utils.data.Dataset):
         ]
 
 
+def _key(text: str) -> bytes:
+    """Small, and unlike `hash` the same in every process."""
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
+
+
 def _light_columns(conversations: Dataset) -> list[str]:
     return [name for name in conversations.column_names if not name.startswith("candidate")]
 
@@ -78,7 +86,7 @@ class Collator:
         self.model, self.rows, self.augment, self.teacher = model, rows, augment, teacher
 
     def _recurs(self, text: str) -> bool:
-        return self.rows.counts[hash(self.rows.approved.get(text, text))] >= _RECURRING
+        return self.rows.times_sent(text) >= _RECURRING
 
     def __call__(self, rows: list[list[Example]]) -> dict[str, Any]:
         examples = [example for row in rows for example in row]
@@ -112,7 +120,7 @@ class Collator:
         if self.rows.canned:
             # Common replies are wrong candidates more often. Taking that chance out leaves their frequency in the
             # weights. Among free text it would put "yes" first everywhere.
-            share = np.array([max(1, self.rows.counts[hash(reply)]) for reply in columns]) / (self.rows.examples + 1)
+            share = np.array([max(1, self.rows.times_sent(reply)) for reply in columns]) / (self.rows.examples + 1)
             offsets -= np.log(1 - (1 - share) ** len(examples))
         # What is said later in the same thread may be right too. Earlier replies and canned ones stay in.
         threads: dict[str, list[str]] = {}

@@ -25,6 +25,7 @@ SHAPES = 8
 ID_MASK, SHAPE_SHIFT, WORD_START, WORD_SHIFT = (1 << 20) - 1, 20, 1 << 23, 24
 
 _spaced_words = re.compile(rf" ?(?:{WORD})").findall
+_unspaced = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]").search  # Thai, Lao, Tibetan, Burmese, Khmer
 _CACHED_WORDS, _CACHED_WORD_LENGTH, _CHARACTERS_PER_TOKEN = 100_000, 40, 32
 
 
@@ -73,20 +74,42 @@ def word_hash(word: str) -> int:
 
 
 class TextPacker(dict[str, bytes]):
-    """Tokenises word by word, and remembers a bounded number of words: several times faster than whole texts."""
+    """Tokenises word by word, and remembers a bounded number of words: several times faster than whole texts.
 
-    def __init__(self, tokenizer: Any) -> None:
+    With `match_words`, as in the model's config, unrelated words never look alike for sharing letters or bytes.
+    """
+
+    def __init__(self, tokenizer: Any, match_words: bool = False) -> None:
         self.tokenizer, self.backend = tokenizer, tokenizer.backend_tokenizer
         self.backend.no_padding()
         self.backend.no_truncation()
         self.blank = array("q", [(tokenizer.pad_token_id or 0) | WORD_START]).tobytes()
+        self.match_words = match_words
+        self.unknown, self.first_byte = map(self.backend.token_to_id, ("[UNK]", "<0x00>"))
+
+    def _foreign(self, word: str, ids: list[int]) -> list[tuple[str, int]]:
+        """The tokens of a word beyond ASCII, each with the text that it is matched by.
+
+        A word that the vocabulary can only spell out takes one of the bytes' rows, by its hash; a symbol is unknown.
+        In an alphabet without spaces a "word" is a whole phrase, so its parts are matched too.
+        """
+        spelled = self.first_byte is not None and len(ids) >= max(2, len(word))
+        if not spelled:
+            in_parts = bool(_unspaced(word))
+            return [(self.backend.id_to_token(token) if n and in_parts else word, token) for n, token in enumerate(ids)]
+        if len(word) == 1 and not word.isalnum() and self.unknown is not None:
+            return [(word, self.unknown)]
+        triples = [word[start : start + 3] for start in range(len(word) - 2)] if _unspaced(word) else []
+        return [(part, self.first_byte + word_hash(part) % 256) for part in [word, *triples]]
 
     def __missing__(self, spaced: str) -> bytes:
         word = spaced.lstrip(" ")
         case = 0 if word == word.lower() else 1 if word.istitle() else 2 if word.isupper() else 3
-        shared = word_hash(word) << WORD_SHIFT | (case * 2 + (word != spaced)) << SHAPE_SHIFT
+        shape = (case * 2 + (word != spaced)) << SHAPE_SHIFT
         ids = self.backend.encode(spaced.encode(errors="replace").decode(), add_special_tokens=False).ids
-        codes = array("q", [shared | token for token in ids])
+        parts = self._foreign(word, ids) if self.match_words and not word.isascii() else [(word, t) for t in ids]
+        hashes = {text: word_hash(text) << WORD_SHIFT for text in {text for text, _ in parts}}
+        codes = array("q", [hashes[text] | shape | token for text, token in parts])
         if codes:
             codes[0] |= WORD_START
         packed = codes.tobytes()
