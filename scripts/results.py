@@ -1,6 +1,6 @@
 """Prints the accuracy tables of docs/results.md from trained models.
 
-    python scripts/results.py DATA runs [--split dev] [--tables main abilities pool star]
+    python scripts/results.py DATA runs [--split dev] [--tables main abilities pool]
 
 `runs` holds the folders that docs/results.md says how to make; a system whose folder is missing is left out. The peers'
 scores are kept in `runs/scores`.
@@ -27,7 +27,6 @@ from arm_hf.evaluation.metrics import bootstrap_interval
 from arm_hf.evaluation.report import table
 from arm_hf.loading import BUNDLED
 from arm_hf.model.ranker import Ranker
-from arm_runtime.readers.replies import read_replies
 
 UNTRAINED, TUNED = "MiniLM, untrained", "MiniLM, fine-tuned bi-encoder"
 load, encoder = cache(arm_hf.load), cache(peers.bi_encoder)
@@ -120,40 +119,13 @@ class Results:
             with_interval(abilities.full_matching_hits(load(BUNDLED), examples)),
         ]
 
-    def star(self) -> Iterator[list[Any]]:
-        replies, variants = str(self.data / "star/replies.txt"), self.runs / "star-variants"
-        examples, training = (
-            load_examples(str(self.data / f"star/{s}.jsonl.gz"), None, replies) for s in (self.split, "train")
-        )
-
-        def row(name: str, scores: Any, on: Sequence[Example], *more: Any) -> list[Any]:
-            return [name, len(on), with_interval(ranks_of(scores, on) == 1), *more]
-
-        def trained(name: str, folder: str, on: Sequence[Example]) -> Iterator[list[Any]]:
-            if (self.runs / folder / "config.json").exists():
-                scores = calibrated(load(self.runs / folder), on)
-                yield row(name, scores, on, summarise(scores, on)["calibration_error"], cost(self.runs / folder)[0])
-
-        yield ["System", "Turns", "R@1", "Calibration error", "Training"]
-        yield row("Character TF-IDF", tfidf_scores(examples), examples, None, "none")
-        yield row(UNTRAINED, self.peer(UNTRAINED, examples), examples, None, "none")
-        yield row("TF-IDF and a linear SVM", peers.svm_scores(training, examples), examples, None, "seconds")
-        yield from trained("`arm-hf train`", "star", examples)
-        yield from trained("On 300 dialogues", "star-few", examples)
-        filled = load_examples(str(variants / "filled-test.jsonl"), None, replies)
-        yield from trained("On 300 with placeholders filled in", "star-filled", filled)
-        early = {reply["text"] for reply in read_replies(variants / "early.txt")}
-        late = [example for example in examples if example.candidates[example.right[0]] not in early]
-        yield from trained("On 300; turns whose reply was added afterwards", "star-early", late)
-        yield row(f"The same turns: {UNTRAINED}", self.peer(UNTRAINED, late), late, None, "none")
-
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("runs", type=Path)
     parser.add_argument("--split", choices=["dev", "test"], default="test")
-    parser.add_argument("--tables", nargs="+", default=["main", "abilities", "pool", "star"])
+    parser.add_argument("--tables", nargs="+", default=["main", "abilities", "pool"])
     args = parser.parse_args()
     results = Results(args.data, args.runs, args.split)
     for wanted in args.tables:

@@ -14,6 +14,7 @@ from arm_hf.training.presets import Preset
 from arm_runtime.text.glossary import Glossary
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def starting_model(preset: Preset, source: str | None, conversations: Dataset, settings: dict[str, Any]) -> Ranker:
