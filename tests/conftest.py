@@ -7,7 +7,7 @@ os.environ.update(HF_HOME=_home.name, HF_HUB_OFFLINE="1", HF_HUB_DISABLE_XET="1"
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
-from tiny import KINDS, tiny_model, write_chats  # noqa: E402
+from tiny import KINDS, tiny_model, write_chats, write_encoder  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -33,3 +33,8 @@ def model_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def chats_file(tmp_path_factory):
     return write_chats(tmp_path_factory.mktemp("chats") / "chats.jsonl")
+
+
+@pytest.fixture(scope="session")
+def encoder_folder(tmp_path_factory):
+    return write_encoder(tmp_path_factory.mktemp("encoder"))

@@ -20,7 +20,7 @@ from arm_hf.evaluation.significance import System
 from arm_hf.training.run import Options, train
 from arm_hf_cli import main
 
-spec = importlib.util.spec_from_file_location("paper", Path(__file__).parents[1] / "scripts" / "paper.py")
+spec = importlib.util.spec_from_file_location("paper", Path(__file__).parents[1] / "scripts" / "recipes" / "paper.py")
 paper = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(paper)
 

@@ -163,7 +163,7 @@ def test_a_failed_upload_keeps_the_model(hub, train, tmp_path, capsys):
 
 
 def test_trainers_own_upload_stays_off(hub, train):
-    assert train("--push_to") == 0
+    assert train("--push_to") == 1
     assert not hub.repositories
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -7,8 +8,8 @@ from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file
-from tiny import BACKBONE, REPLIES, TOPICS, WORDS, chats, write_chats
-from transformers import BertConfig, BertModel, BertTokenizer, TrainerCallback, set_seed
+from tiny import REPLIES, TOPICS, chats, write_chats
+from transformers import TrainerCallback
 
 import arm_hf
 from arm_hf.data.conversations import load_conversations
@@ -23,16 +24,6 @@ QUICK = ["--max_steps", "6", "--save_steps", "2", "--per_device_train_batch_size
 @pytest.fixture
 def options(chats_file, model_folder, tmp_path):
     return Options(str(chats_file), str(tmp_path / "out"), model_name_or_path=str(model_folder))
-
-
-@pytest.fixture(scope="module")
-def encoder_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("encoder")
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "##s", *WORDS]
-    BertTokenizer(vocab={token: number for number, token in enumerate(tokens)}).save_pretrained(folder)
-    set_seed(0)
-    BertModel(BertConfig(vocab_size=len(tokens), **BACKBONE)).save_pretrained(folder)
-    return folder
 
 
 class Killed(Exception):
@@ -52,6 +43,29 @@ class Watch(TrainerCallback):
 def interrupt(options):
     with pytest.raises(Killed):
         train(options, QUICK, callbacks=[Watch(kill_at=5)])
+
+
+def command(options, *flags):
+    files = [f"--{name}={getattr(options, name)}" for name in ("train_file", "output_dir", "model_name_or_path")]
+    return main(["train", *files, *QUICK, *flags])
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def interrupted(chats_file, model_folder, tmp_path_factory):
+    interrupt(
+        Options(str(chats_file), str(folder := tmp_path_factory.mktemp("run")), model_name_or_path=str(model_folder))
+    )
+    return folder
+
+
+@pytest.fixture
+def unfinished(interrupted, options):
+    """Puts an unfinished run into the output folder, and gives its files."""
+    return contents(shutil.copytree(interrupted, options.output_dir))
 
 
 @pytest.mark.parametrize("preset", ["arm", "arm-minilm", "arm-paper"])
@@ -131,8 +145,7 @@ def test_a_finished_model_is_never_overwritten_unasked(options):
 
 
 @pytest.mark.parametrize(("torn", "steps"), [(False, [5, 6]), (True, [3, 4, 5, 6])])
-def test_resumes_from_the_newest_complete_checkpoint(options, torn, steps):
-    interrupt(options)
+def test_resumes_from_the_newest_complete_checkpoint(options, unfinished, torn, steps):
     if torn:
         Path(options.output_dir, "checkpoint-4", "trainer_state.json").write_text('{"global_')
     train(options, QUICK, callbacks=[watch := Watch()])
@@ -155,14 +168,50 @@ def test_a_full_disk_is_named_and_loses_no_checkpoint(options):
     assert watch.steps == [5, 6]
 
 
-def test_does_not_resume_on_other_data(options, tmp_path):
-    interrupt(options)
+def test_does_not_resume_on_other_data(options, unfinished, tmp_path):
     options.train_file = str(write_chats(tmp_path / "other.jsonl", chats(seed=1)))
     with pytest.raises(ValueError, match="training data differed"):
         train(options, QUICK)
     options.overwrite_output_dir = True
     train(options, QUICK, callbacks=[watch := Watch()])
     assert watch.steps[0] == 1
+    assert not list(Path(options.output_dir).glob("checkpoint-*"))
+
+
+@pytest.mark.parametrize(
+    "flags", ["--seed 1", "--max_steps 8", "--warmup_steps 2", "--optim sgd", "--training_tokens 64"]
+)
+def test_does_not_resume_with_other_flags(flags, unfinished, options, capsys):
+    assert command(options, *flags.split()) == 1
+    assert f"{flags.split()[0]} differed" in capsys.readouterr().err
+    assert command(options, *flags.split(), "--resume_from_checkpoint", f"{options.output_dir}/checkpoint-4") == 1
+    assert contents(options.output_dir) == unfinished
+
+
+@pytest.mark.parametrize(
+    "flags", ["--model_name_or_path no-such-model", "--config dropuot=0.1", "--optim_args x", "--train_file no.jsonl"]
+)
+def test_a_run_that_does_not_start_costs_no_checkpoint(flags, unfinished, options):
+    assert command(options, "--overwrite_output_dir", "--seed", "1", *flags.split()) == 1
+    assert contents(options.output_dir) == unfinished
+
+
+def test_a_resumed_run_keeps_the_users_copy_of_a_checkpoint(unfinished, options):
+    copy = shutil.copytree(f"{options.output_dir}/checkpoint-2", f"{options.output_dir}/checkpoint-best")
+    before = contents(copy)
+    train(options, QUICK)
+    assert contents(copy) == before
+    assert [path.name for path in Path(options.output_dir).glob("checkpoint-*")] == ["checkpoint-best"]
+
+
+@pytest.mark.parametrize("overwrite", [[], ["--overwrite_output_dir"]])
+@pytest.mark.parametrize("name", ["README.md", "checkpoint-2/notes.txt"])
+def test_the_users_own_files_stop_a_run(name, overwrite, options, capsys):
+    (own := Path(options.output_dir, name)).parent.mkdir(parents=True)
+    own.write_text("{}")
+    assert command(options, *overwrite) == 1
+    assert name.split("/")[0] in capsys.readouterr().err
+    assert contents(options.output_dir) == {own: b"{}"}
 
 
 @pytest.mark.parametrize("flag", ["--train_file", "--validation_file", "--knowledge_file"])

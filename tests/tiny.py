@@ -5,7 +5,7 @@ import random
 import string
 
 import torch
-from transformers import BertConfig
+from transformers import BertConfig, BertModel, BertTokenizer
 
 from arm_hf import ArmConfig, ArmModel
 from arm_hf.training import vocabulary
@@ -68,6 +68,16 @@ def chats(count=60, seed=0):
 def write_chats(path, records=None):
     path.write_text("".join(json.dumps(record) + "\n" for record in records or chats()))
     return path
+
+
+def write_encoder(folder, words=WORDS):
+    """A Hugging Face encoder that knows `words` and the Latin letters."""
+    letters = [start + letter for letter in string.ascii_lowercase for start in ("", "##")]
+    tokens = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *words])
+    BertTokenizer(vocab={token: number for number, token in enumerate(tokens)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    BertModel(BertConfig(vocab_size=len(tokens), **BACKBONE)).save_pretrained(folder)
+    return folder
 
 
 def scores(model, conversation, replies, **options):

@@ -16,7 +16,7 @@ from arm_runtime.text.conversation import ASSISTANT, Turn, to_turns
 
 Replies = Sequence[Mapping[str, Any]]
 CANDIDATES = 100
-_LONGEST_CONTEXT = 32  # turns; more than any model reads
+LONGEST_CONTEXT = 32  # turns; more than any model reads
 
 
 class Example(NamedTuple):
@@ -34,7 +34,7 @@ def examples_in(record: Mapping[str, Any], approved: Mapping[str, str]) -> list[
     if "answers" in record:
         return [(turns, record["answers"])] if record["answers"] else []
     return [
-        (turns[max(0, number - _LONGEST_CONTEXT) : number], [approved.get(text, text)])
+        (turns[max(0, number - LONGEST_CONTEXT) : number], [approved.get(text, text)])
         for number, (role, text) in enumerate(turns)
         if role == ASSISTANT and number
     ]

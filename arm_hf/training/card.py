@@ -11,6 +11,10 @@ from arm_hf.model.ranker import Ranker
 
 _METRICS = {"r@1": "recall_at_1", "r@5": "recall_at_5", "r@10": "recall_at_10", "mrr": "mrr", "map": "map"}
 _LIBRARIES = ("arm-hf", "transformers", "torch", "tokenizers", "datasets")
+_RARE_WORDS = {
+    True: "What it keeps for a token changed only if ten conversations used that token.",
+    False: "The weights show which tokens the training data used, rare ones too.",
+}
 
 
 class Facts(NamedTuple):
@@ -19,6 +23,7 @@ class Facts(NamedTuple):
     epochs: float
     seconds: float
     resumed: bool
+    private: bool = True
 
 
 def model_card(model: Ranker, facts: Facts, measured: dict[str, Any]) -> str:
@@ -76,7 +81,8 @@ own data.
 - It was measured on one kind of conversation. Other subjects and languages are untested, and it takes on the habits and
   biases of its training data.
 - The files hold no conversations, but the vocabulary holds words that many of them used, and the glossary is included
-  in full.
+  in full. {_RARE_WORDS[facts.private]}
+  Someone who has the model can still test a guess at what was said: replies that it was trained on score higher.
 """
 
 

@@ -8,6 +8,7 @@ from datasets import Dataset
 from torch import Tensor
 
 from arm_hf.model.ranker import Ranker
+from arm_hf.training.vocabulary import widely_used, without_identifiers
 from arm_runtime.text.tokens import ID_MASK
 
 _SAMPLE = 100_000
@@ -26,9 +27,19 @@ def sampled_texts(conversations: Dataset) -> list[str]:
     return [text for _, texts in grouped_texts(spread) for text in texts]
 
 
+def common_tokens(model: Ranker, conversations: Dataset) -> np.ndarray:
+    """The ids of the tokens that enough conversations use, outside addresses and long numbers."""
+
+    def ids(texts: list[str]) -> list[int]:
+        return (model.tokenize(list(map(without_identifiers, texts))).codes & ID_MASK).tolist()
+
+    return np.array(sorted(widely_used((group, ids(texts)) for group, texts in grouped_texts(conversations))), np.int64)
+
+
 def log_idf(model: Ranker, conversations: Dataset) -> Tensor:
-    """(vocabulary,)"""
+    """(vocabulary,) A token that few conversations use counts as unused, so that nothing tells the two apart."""
     tokens, size = model.tokenize(sampled_texts(conversations)), model.config.vocab_size
     owners = np.arange(len(tokens.lengths)).repeat(tokens.lengths)
     frequency = np.bincount(np.unique(owners * size + (tokens.codes & ID_MASK)) % size, minlength=size)
+    frequency *= np.isin(np.arange(size), common_tokens(model, conversations))
     return torch.from_numpy(np.log(np.log((len(tokens.lengths) + 10) / (frequency + 3)))).float()

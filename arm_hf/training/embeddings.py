@@ -88,7 +88,13 @@ def _encode_alone(encoder: Any, tokenizer: Any, entries: Sequence[list[int]]) ->
 
 
 def from_word2vec(preset: Preset, conversations: Dataset, settings: dict[str, Any]) -> Ranker:
-    from gensim.models import Word2Vec  # slow to import, and only these presets need it
+    try:
+        from gensim.models import Word2Vec  # slow to import, and only these presets need it
+    except ImportError as error:
+        raise ImportError(
+            "the paper's presets start from gensim's word2vec, and gensim has no build for Python 3.14 or later; "
+            f"train them on Python 3.11 to 3.13 with gensim installed. The trained models load everywhere. ({error})"
+        ) from None
 
     model = new_model(
         preset, vocabulary.word_tokenizer(vocabulary.common_words(grouped_texts(conversations))), settings

@@ -9,23 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from accelerate.utils import broadcast_object_list
-from datasets import Dataset
 from transformers import TrainerCallback, TrainingArguments, set_seed
 
 from arm_hf.data.knowledge import load_knowledge
 from arm_hf.evaluation.examples import Example
 from arm_hf.evaluation.measure import summarise
 from arm_hf.model.ranker import Ranker
-from arm_hf.training import output_dir
-from arm_hf.training.arguments import Options, training_arguments
-from arm_hf.training.batches import Collator, Rows, Teacher
+from arm_hf.training.arguments import LEARNING_FLAGS, Options, training_arguments
+from arm_hf.training.batches import TRAINING_TOKENS, Collator, Rows, Teacher
 from arm_hf.training.calibration import calibrate
 from arm_hf.training.card import Facts, model_card
+from arm_hf.training.corpus import common_tokens
+from arm_hf.training.output_dir import Checkpoints, check_free
 from arm_hf.training.presets import PRESETS
+from arm_hf.training.privacy import CommonRows
 from arm_hf.training.schedule import fill_schedule
 from arm_hf.training.splits import read_data
-from arm_hf.training.start import starting_model
+from arm_hf.training.start import preset_name, starting_model
 from arm_hf.training.trainer import RankingTrainer
+from arm_hf.training.vocabulary import pieces_of
 
 logger = logging.getLogger("arm_hf")
 
@@ -37,27 +39,28 @@ def train(
     callbacks: Sequence[TrainerCallback] = (),
 ) -> tuple[Ranker, dict[str, Any]]:
     """Trains, calibrates and saves. `flags` are those of `TrainingArguments`. Returns the model and its figures."""
-    if options.preset not in PRESETS:
-        raise ValueError(f"unknown preset {options.preset!r}; choose from {', '.join(PRESETS)}")
-    if not 2 <= options.training_tokens <= 1024:
-        raise ValueError("--training_tokens must be between 2 and 1024")
-    preset, folder = PRESETS[options.preset], Path(options.output_dir)
-    args = training_arguments(options.output_dir, flags)
-    output_dir.check_free(folder, options.overwrite_output_dir)
+    args = training_arguments(options, flags)
+    folder, name = Path(args.output_dir), preset_name(options.preset, options.model_name_or_path)
+    check_free(folder, options.overwrite_output_dir)
     with args.main_process_first(desc="reading"):
         knowledge = load_knowledge(options.knowledge_file) if options.knowledge_file else None
         rows, examples = read_data(options)
-    preset = replace(preset, **preset.canned) if rows.canned else preset
+    preset = replace(PRESETS[name], **PRESETS[name].canned) if rows.canned else PRESETS[name]
     fill_schedule(args, preset, len(rows))
-    checkpoint = _begin(options, args, rows, examples, knowledge)
 
     set_seed(args.seed)
-    settings = ({"max_turns": preset.max_turns} if preset.max_turns else {}) | options.config
-    model = starting_model(preset, options.model_name_or_path, rows.conversations, settings)
-    if knowledge is not None and model.config.use_knowledge:
+    model = starting_model(preset, options.model_name_or_path, rows.conversations, options.config)
+    if TRAINING_TOKENS != options.training_tokens > model.config.max_tokens:
+        raise ValueError(f"--training_tokens: this model reads {model.config.max_tokens}; see --config max_tokens")
+    if knowledge is not None:
+        if not model.config.use_knowledge:
+            raise ValueError(f"this {name} model has no knowledge layer; leave out --knowledge_file")
         model.add_knowledge(knowledge)
-    elif knowledge is not None:
-        logger.warning("%s has no knowledge layer; going on without %s", options.preset, options.knowledge_file)
+    if (folder / "README.md").exists() and not (folder / "config.json").exists():
+        raise ValueError(f"{folder}: training would replace README.md; move it, or choose another folder")
+    checkpoints = Checkpoints(args, _identity(options, args, model, rows, examples))
+    if checkpoint := _to_resume(checkpoints, args, options.overwrite_output_dir):
+        logger.info("Resuming from %s", checkpoint)
     trainer = RankingTrainer(
         model,
         args,
@@ -68,6 +71,8 @@ def train(
         eval_dataset=examples,
         callbacks=list(callbacks),
         rates=preset.rates,
+        checkpoints=checkpoints,
+        common_rows=CommonRows(model, common_tokens(model, rows.conversations)) if options.private else None,
     )
     started = time.monotonic()
     trainer.train(resume_from_checkpoint=checkpoint)
@@ -77,37 +82,42 @@ def train(
     calibrate(model.eval(), logits, examples)
     measured = summarise([model.scores(row) for row in logits], examples, baseline=bool(options.replies_file))
     model.card = model_card(
-        model, Facts(options.preset, rows.examples, trainer.state.epoch, seconds, bool(checkpoint)), measured
+        model, Facts(name, rows.examples, trainer.state.epoch, seconds, bool(checkpoint), options.private), measured
     )
     trainer.accelerator.wait_for_everyone()
     if args.should_save:
         model.save_pretrained(folder)
-        output_dir.finish(folder)
+        checkpoints.finish()
     return model, measured
 
 
-def _begin(
-    options: Options, args: TrainingArguments, rows: Rows, examples: list[Example], knowledge: Dataset | None
-) -> str | None:
-    """The checkpoint to resume from. The main process decides, for all."""
+def _identity(
+    options: Options, args: TrainingArguments, model: Ranker, rows: Rows, examples: list[Example]
+) -> dict[str, str]:
+    """Digests of all that must stay the same for a run to be resumed."""
+    described = {
+        "training data": rows.digest,
+        "validation data": [(e.messages, e.right, len(e.candidates)) for e in examples],
+        "glossary": model.glossary.entries,
+        "--config": sorted(options.config.items()),
+        "starting model": [type(model).__name__, options.model_name_or_path, pieces_of(model.tokenizer)],
+        "preset": [options.preset or "arm", options.private],
+        "batch size": args.train_batch_size * args.world_size,
+        "--training_tokens": options.training_tokens,
+        **{f"--{name}": getattr(args, name) for name in LEARNING_FLAGS},
+    }
+    return {name: hashlib.sha256(ascii(value).encode()).hexdigest() for name, value in described.items()}
+
+
+def _to_resume(checkpoints: Checkpoints, args: TrainingArguments, overwrite: bool) -> str | None:
+    """The main process decides, for all."""
     outcome: list[Any] = [None]
     if args.should_save:
-        described = {
-            "training data": [rows.digest],
-            "validation data": [(e.messages, e.right, len(e.candidates)) for e in examples],
-            "glossary": knowledge.to_list() if knowledge else None,
-            "preset": [options.preset, options.config, options.model_name_or_path],
-            "learning rate": args.learning_rate,
-            "batch size": [args.train_batch_size * args.world_size, args.gradient_accumulation_steps],
-        }
-        identity = {name: hashlib.sha256(ascii(value).encode()).hexdigest() for name, value in described.items()}
         try:
-            outcome[0] = output_dir.begin(Path(options.output_dir), identity, options.overwrite_output_dir)
+            outcome[0] = checkpoints.to_resume(args.resume_from_checkpoint, overwrite)
         except ValueError as error:
             outcome[0] = error
     (checkpoint,) = broadcast_object_list(outcome)
     if isinstance(checkpoint, ValueError):
         raise checkpoint
-    if checkpoint := args.resume_from_checkpoint or checkpoint:
-        logger.info("Resuming from %s", checkpoint)
     return checkpoint and str(checkpoint)

@@ -10,15 +10,46 @@ from arm_hf.loading import BUNDLED, load, model_class
 from arm_hf.model.ranker import Ranker
 from arm_hf.training.corpus import log_idf
 from arm_hf.training.embeddings import from_distilled_table, from_word2vec, grow_vocabulary, new_model
-from arm_hf.training.presets import Preset
+from arm_hf.training.presets import PRESETS, Preset
+from arm_hf.training.settings import check_settings
 from arm_runtime.text.glossary import Glossary
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
+def preset_name(given: str | None, source: str | None) -> str:
+    """The preset to train by: that of the model in `source`, if it is one of ours, unless `given` fits it too."""
+    if given is not None and given not in PRESETS:
+        raise ValueError(f"unknown preset {given!r}; choose from {', '.join(PRESETS)}")
+    if source is None or not model_class(source):
+        return given or "arm"
+    model = load(source)
+    fitting = [
+        name
+        for name, preset in PRESETS.items()
+        if type(model) is preset.model_class
+        and all(getattr(model.config, k) == v for k, v in preset.config.items() if isinstance(v, str | bool))
+    ]
+    own = fitting[-1]  # later presets are variants of earlier ones
+    if given is not None and (given not in fitting or PRESETS[given].inputs != PRESETS[own].inputs):
+        raise ValueError(f"{source}: is a model of the preset {own}, not {given}; leave out --preset")
+    return given or own
+
+
 def starting_model(preset: Preset, source: str | None, conversations: Dataset, settings: dict[str, Any]) -> Ranker:
     """`source` is a checkpoint to go on from, or a Hugging Face encoder to build on. `settings` override the config."""
+    check_settings(preset.model_class.config_class, settings)
+    model = _built(
+        preset, source, conversations, ({"max_turns": preset.max_turns} if preset.max_turns else {}) | settings
+    )
+    for name, value in settings.items():
+        if getattr(model.config, name) != value:
+            raise ValueError(f"--config {name}: this model's is always {getattr(model.config, name)}")
+    return model
+
+
+def _built(preset: Preset, source: str | None, conversations: Dataset, settings: dict[str, Any]) -> Ranker:
     if source is None and preset.inputs == "pieces":
         model = _continued(str(BUNDLED), conversations, settings)
         model.glossary = Glossary({})

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse
-from typing import Any
+from typing import Any, TypeVar
 from unicodedata import normalize
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
@@ -22,29 +22,40 @@ MAX_NEW_WORDS = 8_000
 PAD, UNKNOWN, START = "[PAD]", "[UNK]", "▁"
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 
+T = TypeVar("T")
+
 _words = re.compile(WORD).findall
-_ADDRESS = re.compile(r"@|://|^www\.")
+_ADDRESS = re.compile(r"@|://|\w\.[^\W\d_]{2}|\w:\d+/|\d\.\d+\.\d+\.\d")  # a host needs no scheme
 _LONG_NUMBER = re.compile(r"\d(?:[ ()./-]{0,2}\d){5,}")  # also when written in groups, as telephone numbers are
 _NUMBER = re.compile(r"\d{4}")
 
 
-def common_words(conversations: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
-    """The words that may join a vocabulary, commonest first, from `(group, texts)` pairs.
+def without_identifiers(text: str) -> str:
+    """Drops addresses and long numbers, which stay personal however often they are used."""
+    return _LONG_NUMBER.sub(" ", " ".join(filterfalse(_ADDRESS.search, normalize("NFKC", text).split())))
 
-    Conversations of one group, such as the answers to one question, count once.
+
+def widely_used(conversations: Iterable[tuple[str, Iterable[T]]]) -> Counter[T]:
+    """The items that enough groups use, each with its number of conversations, from `(group, items)` pairs.
+
+    Conversations of one group, such as the answers to one question, count as one group.
     """
-    groups: dict[str, set[int]] = {}
-    counts: Counter[str] = Counter()
-    for group, texts in conversations:
-        chunks = normalize("NFKC", " ".join(texts)).lower().split()
-        words = set(_words(_LONG_NUMBER.sub(" ", " ".join(filterfalse(_ADDRESS.search, chunks)))))
-        counts.update(words)
-        key = hash(group)
-        for word in words:
-            if len(seen := groups.setdefault(word, set())) < MIN_CONVERSATIONS:
-                seen.add(key)
-    common = (w for w, seen in groups.items() if len(seen) >= MIN_CONVERSATIONS and len(w) <= 24)
-    return sorted((word for word in common if not _NUMBER.search(word)), key=lambda word: (-counts[word], word))
+    groups: dict[T, set[str]] = {}
+    counts: Counter[T] = Counter()
+    for group, items in conversations:
+        for item in set(items):
+            counts[item] += 1
+            if len(seen := groups.setdefault(item, set())) < MIN_CONVERSATIONS:
+                seen.add(group)
+    return Counter({item: counts[item] for item, seen in groups.items() if len(seen) >= MIN_CONVERSATIONS})
+
+
+def common_words(conversations: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
+    """The words that may join a vocabulary, commonest first, from `(group, texts)` pairs."""
+    counts = widely_used(
+        (group, _words(without_identifiers(" ".join(texts)).lower())) for group, texts in conversations
+    )
+    return sorted((w for w in counts if len(w) <= 24 and not _NUMBER.search(w)), key=lambda w: (-counts[w], w))
 
 
 def word_tokenizer(words: Sequence[str]) -> PreTrainedTokenizerFast:

@@ -21,13 +21,13 @@ def _setting(text: str) -> tuple[str, Any]:
 
 def add_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    parser.epilog = "Also takes the flags of transformers.TrainingArguments, such as --num_train_epochs."
+    parser.epilog = "Also takes most flags of transformers.TrainingArguments, such as --num_train_epochs."
     add("--train_file", required=True, help=CHATS)
     add("--output_dir", required=True, help="where the model goes; an unfinished run there is resumed")
     add("--validation_file", help="default: whole conversations held out of the training file")
     data_flags(parser)
     knowledge_flag(parser)
-    add("--preset", choices=PRESETS, default="arm", metavar="PRESET", help=f"{', '.join(PRESETS)} (default: arm)")
+    add("--preset", choices=PRESETS, metavar="PRESET", help=f"{', '.join(PRESETS)} (default: arm)")
     add("--model_name_or_path", help="a model to go on from, or a Hugging Face encoder to build on")
     add("--config", type=_setting, action="append", default=[], metavar="FIELD=VALUE", help="set a config field")
     add("--training_tokens", type=count, default=128, help="read of each text in training, half from each end")
@@ -45,7 +45,11 @@ def run(args: Namespace) -> None:
     from arm_hf.training.run import Options, train
 
     given = {**vars(args), "mapping": dict(args.map), "config": dict(args.config)}
-    options = Options(**{field.name: given[field.name] for field in fields(Options)})
+    options = Options(**{field.name: given[field.name] for field in fields(Options) if field.name in given})
+    hub_flags = [flag.partition("=")[0] for flag in args.flags if flag.startswith("--hub_")]
+    hub_flags += [f"--{name}" for name in ("hub_model_id", "public") if given[name]]
+    if hub_flags and not args.push_to_hub:
+        raise ValueError(f"{hub_flags[0]} needs --push_to_hub")
     destination = Destination(args.hub_model_id or Path(args.output_dir).resolve().name, args.public)
 
     model, measured = train(options, args.flags, callbacks=[destination] if args.push_to_hub else [])

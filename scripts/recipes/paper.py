@@ -24,6 +24,7 @@ from arm_hf.data.dstc7 import download_ubuntu
 from arm_hf.evaluation.examples import Example, load_examples
 from arm_hf.evaluation.report import table
 from arm_hf.evaluation.significance import LEVEL, METRICS, System, compare, measure_system, versus, with_interval
+from arm_hf.training.presets import PRESETS
 from arm_hf.training.run import Options, train
 from arm_hf.training.start import ENCODER
 from arm_runtime.readers.files import json_records
@@ -101,14 +102,16 @@ def run_system(name: str, args: argparse.Namespace, validation_file: Path, examp
     folder, (preset, config) = args.output_dir / name, SYSTEMS[name]
     finish_save(folder)
     if not (folder / "config.json").exists():
+        settings = PRESETS[preset].model_class.config_class(**PRESETS[preset].config | config)
         options = Options(
             args.train_file,
             str(folder),
             str(validation_file),
-            knowledge_file=args.knowledge_file,
+            knowledge_file=args.knowledge_file if settings.use_knowledge else None,
             preset=preset,
             model_name_or_path=args.encoder if preset == "arm" else None,
             config=config,
+            private=False,
         )
         # Processor time gives every system the same share of a busy machine.
         clock = time.monotonic if torch.cuda.is_available() else time.process_time
