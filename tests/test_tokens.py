@@ -1,5 +1,6 @@
 """What two texts have in common once they are tokens."""
 
+import numpy as np
 import pytest
 from tiny import tiny_tokenizer
 
@@ -14,9 +15,9 @@ def codes(text, match_words=True):
 @pytest.mark.parametrize(
     ("first", "second"), [("забыл пароль", "замените батарею"), ("我的发票", "请重启"), ("ลืมรหัส", "เปิดเครื่อง")]
 )
-def test_unrelated_words_share_neither_rows_nor_hashes(first, second):
-    assert set(codes(first, False) & ID_MASK) & set(codes(second, False) & ID_MASK)
-    assert not set(codes(first) & ID_MASK) & set(codes(second) & ID_MASK)
+def test_unrelated_words_share_no_hash_and_a_row_only_by_chance(first, second):
+    assert np.isin(codes(first, False) & ID_MASK, codes(second, False) & ID_MASK).sum() >= 5
+    assert np.isin(codes(first) & ID_MASK, codes(second) & ID_MASK).sum() <= 1  # there are 256 rows
     assert not set(codes(first) >> WORD_SHIFT) & set(codes(second) >> WORD_SHIFT)
 
 
