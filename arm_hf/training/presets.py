@@ -61,8 +61,9 @@ PRESETS = {
         ArmModel,
         "pieces",
         rates={".table.": 8, "log_idf": 0.5},
-        steps=1000,
-        epochs=(1, 4),  # free text is learned by heart after that
+        batch_size=8,
+        steps=2000,
+        epochs=(1, 10),
         # A service desk's next step depends on what was settled many turns ago.
         canned={"max_turns": 24, "batch_size": 16, "learning_rate": 4e-3, "steps": 2400, "epochs": (1, 8)},
     ),
