@@ -138,7 +138,7 @@ def test_files_beyond_one_read_are_streamed(write, monkeypatch):
         ("log.jsonl", LINE + "\n{oops\n", "line 3: not valid JSON"),
         ("log.jsonl", LINE + LINE.replace("assistant", "staff"), "line 2: message 2: unknown role 'staff'; add --map"),
         ("log.jsonl", LINE + '{"turns": []}', "line 2: no column or key 'messages'.*--map"),
-        ("log.json", [{"messages": [{"role": "user", "body": "hi"}]}], "record 1: message 1: .*--map COLUMN=content"),
+        ("log.json", [{"messages": [{"role": "user", "said": "hi"}]}], "record 1: message 1: .*--map COLUMN=content"),
         ("log.json", [{"messages": "hi"}], "must be a list"),
         ("log.json", [{"messages": []}], "holds no messages"),
         ("log.json", "[]", "holds no conversations"),

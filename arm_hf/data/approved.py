@@ -14,7 +14,9 @@ from itertools import chain, pairwise
 from rapidfuzz import fuzz
 from rapidfuzz.distance import OSA
 
-_PLACEHOLDER = re.compile(r"\{\{[^{}]{1,60}\}\}|\{[^{}]{0,60}\}|\[[^\W\d][\w .-]{0,40}\]|<[^\W\d][\w .-]{0,40}>")
+from arm_hf.data.mail import own_words
+
+PLACEHOLDER = re.compile(r"\{\{[^{}]{1,60}\}\}|\{[^{}]{0,60}\}|\[[^\W\d][\w .-]{0,40}\]|<[^\W\d][\w .-]{0,40}>")
 # Chinese and Japanese have no spaces, so each character counts as a word. Indic and Thai vowel signs are not in \w.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|(?:[^\W\u3040-\u30ff\u3400-\u9fff]|[\u0900-\u0963\u0966-\u0e7f])+")
 _SPELLINGS = {
@@ -29,8 +31,9 @@ _GREETINGS = {"hi", "hello", "hey", "dear", "hallo", "hola", "bonjour"}
 _SIGN_OFFS = {"thank", "thanks", "cheers", "regards", "sincerely"}
 _INTERJECTIONS = {"ok", "okay", "alright", "sure", "so", "great", "perfect", "please", "just"}
 _FILLERS = _GREETINGS | _SIGN_OFFS | _INTERJECTIONS | {"a", "an", "the", "and"}
-_NEGATIONS = {"no", "not", "never"}
-_OTHER_WORD = rf"(?:(?!(?:{'|'.join(sorted(_NEGATIONS))}) )\S+ )"
+NEGATIONS = {"no", "not", "never"}
+_MAX_PARAGRAPHS = 20
+_OTHER_WORD = rf"(?:(?!(?:{'|'.join(sorted(NEGATIONS))}) )\S+ )"
 
 
 def match_replies(logged: Sequence[str], approved: Sequence[str]) -> list[int | None]:
@@ -49,7 +52,7 @@ class _Template:
 
     def __init__(self, index: int, text: str) -> None:
         self.index, self.text = index, text
-        runs = [_words(part) for part in _PLACEHOLDER.split(text)]
+        runs = [words_of(part) for part in PLACEHOLDER.split(text)]
         self.words = set(chain(*runs))
         self.runs = [_sentence(run) for run in runs]
         self.required = set("".join(self.runs).split())
@@ -86,12 +89,14 @@ class _Template:
 class _Matcher:
     def __init__(self, approved: Sequence[str]) -> None:
         self.exact = {text: index for index, text in reversed(list(enumerate(approved)))}
+        # Logs lose their signatures when they are read, and an approved reply may have one.
+        self.exact = {own_words(text): index for text, index in self.exact.items()} | self.exact
         templates = [_Template(index, text) for text, index in self.exact.items()]
         self.by_letters: dict[str, list[_Template]] = defaultdict(list)
         self.by_rare_word: dict[str, list[_Template]] = defaultdict(list)
         self.uses = Counter(word for template in templates for word in template.words)
         for template in templates:
-            self.by_letters[_letters(_words(template.text))].append(template)
+            self.by_letters[_letters(words_of(template.text))].append(template)
             if template.length >= min(2, len(template.runs)):
                 # One rare word more than there may be typos, so that at least one is intact.
                 for word in sorted(template.required, key=lambda word: (self.uses[word], word))[: template.typos + 1]:
@@ -100,20 +105,22 @@ class _Matcher:
     def match(self, text: str) -> int | None:
         if text in self.exact:
             return self.exact[text]
-        if not (words := _words(text)):
+        if not (words := words_of(text)):
             return None
         fitting = self.by_letters.get(_letters(words))
         if not fitting:
             present = set(words)
-            unknown = {word for word in present if word not in self.uses and word.isalpha()} - _NEGATIONS
+            unknown = {word for word in present if word not in self.uses and word.isalpha()} - NEGATIONS
             nearby = set(chain.from_iterable(self.by_rare_word.get(word, ()) for word in present))
             nearby = {template for template in nearby if len(template.required - present) <= len(unknown)}
             fitting = [template for template in nearby if template.fits(words, unknown)]
+        if not fitting and (body := text.rpartition("\n\n")[0].strip()) and text.count("\n\n") <= _MAX_PARAGRAPHS:
+            return self.match(body)  # a footer, or a signature that was not recognised
         best = max(fitting, key=lambda one: (one.length, fuzz.ratio(text, one.text), -one.index), default=None)
         return best.index if best else None
 
 
-def _words(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
     return _WORD.findall(_SPELLING.sub(lambda match: _SPELLINGS[match[0]], text).replace("'", ""))
 

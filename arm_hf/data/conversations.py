@@ -1,25 +1,24 @@
 """Any source of conversations as one kind of dataset."""
 
 import hashlib
-import logging
+import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import datasets
 from datasets import Dataset, Features, List, Value
 from datasets.exceptions import DatasetGenerationError
 
-from arm_hf.data.dstc7 import example_row, read_answers
-from arm_hf.data.helpdesk import helpdesk_columns, ticket_rows
+from arm_hf.data.dstc7 import Answers, example_row, read_answers
+from arm_hf.data.helpdesk import Shapes, chat_rows, ticket_rows
 from arm_hf.data.sources import dataset_records, resolve
-from arm_runtime.readers.chats import chat_row
-from arm_runtime.readers.files import Record, extension, json_records, located
-from arm_runtime.readers.tables import TABLE_EXTENSIONS, fold, table_records
+from arm_runtime import readers
+from arm_runtime.readers.files import Record, extension, json_records, located, open_text, unwrapped
+from arm_runtime.readers.tables import FRAME, TABLE_EXTENSIONS, folded, frame_records, table_records
 from arm_runtime.text import conversation
-
-logger = logging.getLogger("arm_hf")
 
 _TEXT = Value("string")
 CHAT_FEATURES = Features(id=_TEXT, group=_TEXT, messages=List({"role": _TEXT, "content": _TEXT}))
@@ -28,82 +27,94 @@ DSTC7_FEATURES = Features(
     **{name: List(_TEXT) for name in ("candidates", "candidate_ids", "answers", "answer_ids")},
     labelled=Value("bool"),
 )
+_LOG_FEATURES = Features(**CHAT_FEATURES, macro_ids=List(_TEXT))
 
 
 def load_conversations(
-    source: str | Path, answers_file: str | Path | None = None, mapping: Mapping[str, str] | None = None
+    source: Any, answers_file: str | Path | None = None, mapping: Mapping[str, str] | None = None
 ) -> Dataset:
-    """Reads a chat log, a help desk's CSV, a DSTC7 file or the Hub dataset `owner/name[:split]`.
+    """Reads a chat log, a help desk's export, a DSTC7 file, a pandas `DataFrame` or the Hub's `owner/name[:split]`.
 
-    Rows have `id`, `group` (rows that share it belong in one split) and alternating `messages`. DSTC7 rows add
-    `candidates`, `candidate_ids`, `answers`, `answer_ids` and `labelled`; their `messages` are the context alone.
+    Rows have `id`, `group` (rows that share it belong in one split) and alternating `messages`, and `macro_ids` if the
+    log names the macros that were used. DSTC7 rows add `candidates`, `candidate_ids`, `answers`, `answer_ids` and
+    `labelled`; their `messages` are the context alone.
     `mapping` renames roles and columns, as in `{"client": "user", "Case": "ticket"}`.
     """
-    names = {fold(old): fold(new) for old, new in (mapping or {}).items()}
-    origin = resolve(source)
-    if isinstance(origin, Dataset):
-        if origin.features == DSTC7_FEATURES and not answers_file:
+    names = folded(mapping)
+    shapes = Shapes(names)
+    origin = resolve(source) if isinstance(source, str | os.PathLike) else None
+    if origin is None:
+        source, records = FRAME, frame_records(source)
+    elif isinstance(origin, Dataset):
+        if origin.features in (DSTC7_FEATURES, _LOG_FEATURES) and not answers_file:
             return origin
         if origin.features == CHAT_FEATURES:  # pushed from here, so its groups are threads
             origin = origin.rename_column("group", "thread")
         records = dataset_records(source, origin)
-    elif extension(origin) in TABLE_EXTENSIONS:
-        records = table_records(origin, helpdesk_columns(names))
+    elif _is_table(origin):
+        records = table_records(origin, shapes.flat)
     else:
-        records = json_records(origin)
+        records = unwrapped(json_records(origin), lambda record: _is_dstc7(record) or shapes.is_item(record))
     first = next(records, None)
     if first is None:
         raise ValueError(f"{source}: holds no conversations")
     records = chain([first], records)
-    fields = first[1] if isinstance(first[1], dict) else {}
 
-    if "messages-so-far" in fields or "example-id" in fields:
+    if _is_dstc7(first[1]):
         answers = read_answers(Path(answers_file)) if answers_file else None
-        key = _fingerprint(origin, names, answers)
-        return _build(source, records, partial(example_row, answers=answers, mapping=names), DSTC7_FEATURES, key)
+        return _build(partial(_examples, records, answers, names), DSTC7_FEATURES, origin, names, answers)
     if answers_file:
         raise ValueError(f"{source}: not a DSTC7 file, so it takes no answers file")
-    if _is_one_message(fields):
-        if rows := ticket_rows(str(source), records, names):
-            return Dataset.from_list(rows, features=CHAT_FEATURES)
-        raise ValueError(f"{source}: holds no conversations")
-    return _build(source, records, partial(chat_row, mapping=names), CHAT_FEATURES, _fingerprint(origin, names))
+    if shapes.is_message(first[1]):
+        dataset = Dataset.from_list(ticket_rows(str(source), records, names), features=_LOG_FEATURES)
+    else:
+        dataset = _build(partial(chat_rows, str(source), records, names), _LOG_FEATURES, origin, names)
+    has_macros = any(len(chunk.flatten()) for chunk in dataset.data["macro_ids"].chunks)
+    return dataset if has_macros else dataset.remove_columns("macro_ids")
 
 
-def _is_one_message(fields: Mapping[str, Any]) -> bool:
-    """A conversation holds a list of messages; a row without one is a single message of a ticket."""
-    has_list = any(isinstance(value, list) or fold(key) == "messages" for key, value in fields.items())
-    return len(fields) >= 3 and not has_list
+def _is_table(path: Path) -> bool:
+    if extension(path) in (".txt", ".tab") and path.is_file():
+        with open_text(path) as file:
+            return not file.read(4096).lstrip().startswith(("[", "{"))
+    return extension(path) in TABLE_EXTENSIONS
+
+
+def _is_dstc7(record: Any) -> bool:
+    return isinstance(record, dict) and ("messages-so-far" in record or "example-id" in record)
+
+
+def _examples(records: Iterator[Record], answers: Answers | None, mapping: Mapping[str, str]) -> Iterator[dict]:
+    for number, (place, record) in enumerate(records, 1):
+        with located(place):
+            row = example_row(record, number, answers, mapping)
+        yield row
 
 
 def _build(
-    source: str | Path, records: Iterator[Record], to_row: Callable[[Any, int], dict], features: Features, key: str
+    rows: Callable[[], Iterator[dict]], features: Features, origin: Path | Dataset | None, *settings: object
 ) -> Dataset:
-    """Streams the rows into the `datasets` cache, unless it already holds `key`."""
-
-    def rows() -> Iterator[dict]:
-        kept = 0
-        for number, (place, record) in enumerate(records, 1):
-            with located(place):
-                row = to_row(record, number)
-            if row["messages"] or "candidates" in row:  # a submission must list every DSTC7 example
-                kept += 1
-                yield row
-        if not kept:
-            raise ValueError(f"{source}: holds no messages from a user or an assistant")
-
+    """Streams the rows into a folder of the `datasets` cache that only this user can read, unless they are there."""
+    if origin is None:
+        return Dataset.from_list(list(rows()), features=features)
+    key = _fingerprint(origin, *settings)
+    folder = Path(datasets.config.HF_DATASETS_CACHE, f"arm_hf-{os.getuid()}" if os.name == "posix" else "arm_hf")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
     try:
-        dataset = Dataset.from_generator(rows, features, fingerprint=key)
+        dataset = Dataset.from_generator(rows, features, cache_dir=str(folder), fingerprint=key)
     except DatasetGenerationError as error:
         raise (error.__cause__ or error) from None
-    logger.info("%s: kept %d conversations", source, len(dataset))
+    for file in dataset.cache_files:
+        Path(file["filename"]).chmod(0o600)
     return dataset
 
 
 def _fingerprint(origin: Path | Dataset, *settings: object) -> str:
     """Covers all that decides the rows: the data's bytes, the settings and the readers' own code."""
     digest = hashlib.sha256(repr(settings).encode())
-    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(conversation.__file__)]
+    files = [path for module in (__file__, readers.__file__) for path in sorted(Path(module).parent.glob("*.py"))]
+    files.append(Path(conversation.__file__))
     if isinstance(origin, Dataset):
         digest.update(origin._fingerprint.encode())
     elif origin.is_file():

@@ -1,28 +1,22 @@
-"""The files of DSTC7 Track 1: dialogues, answers and courses."""
+"""The files of DSTC7 Track 1: dialogues and answers."""
 
-import hashlib
 import re
-import tarfile
 import tempfile
-import urllib.request
-from collections import defaultdict
 from collections.abc import Mapping
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 import datasets
-from tqdm.auto import tqdm
+import pooch
 
 from arm_runtime.readers.chats import clean_messages
+from arm_runtime.readers.courses import course_name
 from arm_runtime.readers.files import quoted, read_lines
 
 UBUNTU_URL = "http://parl.ai/downloads/dstc7/dstc7_v2.tgz"
 UBUNTU_SHA256 = "cc8fd830f9894768ab4f7b104cddd4105456812ab614041337ec12c5a3a56685"
 
 Answers = dict[str, dict[str, str]]  # example id -> candidate id -> text
-
-_COURSE = re.compile(r"([A-Za-z]+) ?(\d+)")
 
 
 def read_answers(path: Path) -> Answers:
@@ -72,23 +66,6 @@ def example_row(record: Any, number: int, answers: Answers | None, mapping: Mapp
     }
 
 
-def course_entries(offerings: Mapping[str, Any]) -> dict[str, str]:
-    """Descriptions from `course-info.json`, under `EECS 281`, `EECS281` and, if no other course has it, `281`."""
-    descriptions: dict[str, str] = {}
-    for key, offering in offerings.items():
-        if not isinstance(offering, dict):
-            raise ValueError(f"offering {quoted(key)} is not an object")
-        name = _course_name(str(offering.get("Course") or key))
-        # Offerings of one course repeat each other, with gaps, so the fullest speaks for all.
-        descriptions[name] = max(descriptions.get(name, ""), _course_text(offering), key=len)
-    by_number = defaultdict(list)
-    for name in descriptions:
-        by_number[name.rpartition(" ")[2]].append(name)
-    entries = {spelling: text for name, text in descriptions.items() for spelling in (name, name.replace(" ", ""))}
-    entries |= {number: descriptions[names[0]] for number, names in by_number.items() if len(names) == 1}
-    return {keyword: text for keyword, text in entries.items() if text}
-
-
 def download_ubuntu(url: str = UBUNTU_URL, sha256: str = UBUNTU_SHA256) -> Path:
     """The folder of Ubuntu's subtask 1 files in the `datasets` cache, downloaded and checked on first use."""
     folder = Path(datasets.config.HF_DATASETS_CACHE) / "dstc7" / sha256.lower()
@@ -96,22 +73,15 @@ def download_ubuntu(url: str = UBUNTU_URL, sha256: str = UBUNTU_SHA256) -> Path:
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        archive, unpacked, digest = Path(scratch, "archive"), Path(scratch, "files"), hashlib.sha256()
+        unpacked = Path(scratch, "files")
         try:
-            with (
-                urllib.request.urlopen(url, timeout=60) as response,
-                archive.open("wb") as file,
-                tqdm(desc="DSTC7", total=response.length, unit="B", unit_scale=True, disable=None) as progress,
-            ):
-                while block := response.read(1 << 20):
-                    digest.update(block)
-                    progress.update(file.write(block))
-        except (OSError, HTTPException) as error:
+            pooch.retrieve(url, f"sha256:{folder.name}", "archive", scratch, pooch.Untar(extract_dir=unpacked.name))
+        except OSError as error:
             raise ValueError(f"{url}: the download failed ({error}); fetch the files and give their path") from None
-        if digest.hexdigest() != folder.name:
-            raise ValueError(f"{url}: the download's SHA-256 is {digest.hexdigest()}, not {sha256}")
-        with tarfile.open(archive) as tar:
-            tar.extractall(unpacked, filter="data")
+        except ValueError as error:
+            found = re.search(r"but got (\w+)", str(error))
+            cause = f"the download's SHA-256 is {found[1]}, not {sha256}" if found else error
+            raise ValueError(f"{url}: {cause}") from None
         try:
             unpacked.rename(folder)  # the folder appears whole or not at all
         except OSError:
@@ -147,20 +117,7 @@ def _profile_text(profile: Any) -> str:
         parts = {label: profile.get(label) for label in ("Standing", "Term")}
         for label in ("Prior", "Suggested"):
             courses = (profile.get("Courses") or {}).get(label) or []
-            parts[f"{label} courses"] = ", ".join(_course_name(course["offering"]) for course in courses)
+            parts[f"{label} courses"] = ", ".join(course_name(course["offering"]) for course in courses)
     except (AttributeError, KeyError, TypeError):
         raise ValueError("'profile' must be an object whose 'Courses' lists objects with an 'offering'") from None
     return " ".join(f"{label}: {value}." for label, value in parts.items() if value)
-
-
-def _course_name(offering: str) -> str:
-    name = offering.partition("-")[0].strip()
-    return f"{match[1].upper()} {match[2]}" if (match := _COURSE.fullmatch(name)) else name
-
-
-def _course_text(offering: Mapping[str, Any]) -> str:
-    known = {key: value for key, value in offering.items() if str(value) not in ("None", "nan", "", "NA")}
-    parts = [str(known[key]).rstrip(". ") for key in ("CourseTitle", "Description") if key in known]
-    parts += [f"{key}: {known[key]}" for key in ("Area", "Category", "Credits", "Workload") if key in known]
-    parts += [f"Has a {kind.lower()}" for kind in ("Lab", "Discussion") if known.get(f"Has{kind}") == "Y"]
-    return " ".join(f"{part}." for part in parts)

@@ -1,129 +1,140 @@
-"""A help desk's export, with one message a row."""
+"""The two shapes of a log: one message a row, or one conversation a record."""
 
-import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import chain
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from dateutil import parser
-from selectolax.lexbor import LexborHTMLParser
 
-from arm_runtime.readers.chats import clean_messages, known_role
+from arm_hf.data.fields import flattened
+from arm_hf.data.messages import CONTENT, OPTIONAL, ROLE, Entry, MessageReader, names
 from arm_runtime.readers.files import Record, located, quoted
 from arm_runtime.readers.tables import Columns, fold
-from arm_runtime.text.conversation import ROLES, content_text
-
-logger = logging.getLogger("arm_hf")
-
-MAX_TAGS = 20_000  # parsing nested HTML takes quadratic time
-
-
-def _names(firsts: str, seconds: str) -> list[str]:
-    return [f"{first}_{second}" for first in firsts.split() for second in seconds.split()]
-
 
 _TICKETS = "ticket conversation thread case chat session dialog dialogue"
-_REQUIRED = {
-    "ticket": [*_names(_TICKETS, "id number no"), *_TICKETS.split()],
-    "role": ["role", *_names("author sender user", "role type"), "speaker", "sender", "author", "from"],
-    "content": ["content", "body", "message", "text", "comment", *_names("message comment plain html", "body text")],
+_TICKET = {"ticket": [*names(_TICKETS, "id number no"), *_TICKETS.split(), "thread_ts", "ts"]}
+_MESSAGES = {
+    "messages": [
+        *("messages", "conversations", "conversation", "comments", "threads", "_embedded.threads"),
+        *("conversation_parts", "conversation_parts.conversation_parts"),
+    ]
 }
-_OPTIONAL = {
-    "time": ["time", "timestamp", *_names("sent created", "at on time date"), "sent", "created", "datetime"],
-    "date": ["date"],
-    "internal": ["internal", "private", *_names("is", "internal private note"), *_names("internal private", "note")],
-    "public": ["public", "is_public"],
-    "visibility": ["visibility"],
-    "type": ["message_type", "comment_type", "part_type", "type", "kind"],
-}
-_NOTE_COLUMNS = {"role", "internal", "public", "visibility", "type"}
-_NOTES = {"internal", "private", "note", "internalnote", "privatenote"}
-_YES, _NO = {"true", "yes", "y", "t", "1", "x"}, {"false", "no", "n", "f", "0"}
-_BLOCKS = "p,div,br,hr,li,ul,ol,table,tr,td,th,pre,blockquote,h1,h2,h3,h4,h5,h6"
-_HTML = re.compile(r"</[a-z][a-z0-9]*>|<(p|div|br|hr|li)\s*/?>|<[a-z]+ [\w-]+=|&(amp|lt|gt|quot|nbsp|#x?\w+);", re.I)
+_LABELS = {"id": ["id"], "thread": ["thread"]}
 _DAY_AND_MONTH = re.compile(r"\b(\d\d?)[./-](\d\d?)[./-]\d\d")
 _YEAR_FIRST = re.compile(r"\d{4}[./-]")
 
 
-class _Entry(NamedTuple):
-    place: str
-    time: str
-    message: dict[str, str]
+class Shapes:
+    """Tells one message from a whole conversation."""
+
+    def __init__(self, mapping: Mapping[str, str]) -> None:
+        self.flat = Columns({**_TICKET, "role": ROLE, "content": CONTENT}, OPTIONAL, mapping)
+        self.nested = Columns(_MESSAGES, _LABELS, mapping)
+
+    def is_item(self, record: dict[str, Any]) -> bool:
+        """Whether a record is either, and not a page of them."""
+        if "messages" in record and not isinstance(record["messages"], list):
+            return True
+        if not (messages := self._messages(fields := flattened(record))):
+            return messages is not None or self.flat.fits(fields)
+        first = flattened(messages[0]) if isinstance(messages[0], dict) else {}
+        ticket = self.flat.fits(first) and first[self.flat.names_in(first)["ticket"]]
+        is_page = ticket and "id" not in self.nested.names_in(fields) and "thread" not in fields
+        return not is_page and not self._messages(first)
+
+    def is_message(self, record: Any) -> bool:
+        if (
+            not isinstance(record, dict)
+            or self._messages(fields := flattened(record))
+            or "messages" in map(fold, fields)
+        ):
+            return False
+        return self.flat.fits(fields) or (len(fields) >= 3 and not any(map(_holds_objects, fields.values())))
+
+    def _messages(self, fields: dict[str, Any]) -> list | None:
+        messages = self.nested.pick(fields)["messages"] if self.nested.fits(fields) else None
+        return messages if isinstance(messages, list) else None
 
 
-def helpdesk_columns(mapping: Mapping[str, str]) -> Columns:
-    return Columns(_REQUIRED, _OPTIONAL, mapping)
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
 def ticket_rows(source: str, records: Iterable[Record], mapping: Mapping[str, str]) -> list[dict[str, Any]]:
-    """One conversation a ticket, in order of time and without internal notes."""
-    columns, tickets = helpdesk_columns(mapping), defaultdict(list)
-    notes = others = 0
-    timed = False
+    """One conversation a ticket, from one message a record, in order of time."""
+    reader, columns, tickets = MessageReader(source, mapping, nested=False), Shapes(mapping).flat, defaultdict(list)
     for place, record in records:
         with located(place):
-            row = columns.pick(record)
-            text = content_text(row.pop("content"))
-            row = {key: "" if value is None else str(value) for key, value in row.items()}
-            if _is_note(row, mapping):
-                notes += 1
-            elif not (text := _plain(text)) or ROLES[role := known_role(row["role"], mapping)] is None:
-                others += 1
-            elif not row["ticket"]:
-                raise ValueError("the ticket's id is empty")
-            else:
-                timed = timed or "time" in row or "date" in row
-                tickets[row["ticket"]].append(_Entry(place, _time_text(row), {"role": role, "content": text}))
-    ordered = _by_time(list(tickets.values())) if timed else list(tickets.values())
-    logger.info(
-        "%s: kept %d messages in %d tickets, %s; left out %d internal notes and %d empty or system messages",
-        *(source, sum(map(len, ordered)), len(ordered), "ordered by time" if timed else "in file order", notes, others),
-    )
-    return [
-        {"id": ticket, "group": ticket, "messages": clean_messages([entry.message for entry in entries])}
-        for ticket, entries in zip(tickets, ordered, strict=True)
-    ]
+            fields = flattened(record) if isinstance(record, dict) else record
+            column = columns.names_in(fields)["ticket"]
+            if entry := reader.entry(place, fields, column, _customers(fields)):
+                if fields[column] in (None, ""):
+                    raise ValueError("the ticket's id is empty")
+                tickets[str(fields[column])].append(entry)
+    timed = any(entry.time for entry in chain(*tickets.values()))
+    ordered, problem = list(tickets.values()), None
+    try:
+        ordered = _by_time(ordered) if timed else ordered
+    except ValueError as error:
+        problem = error  # a message without a time may be a draft, and that error has the remedy
+    rows = [{"id": key, "group": key, **reader.turns(entries)} for key, entries in zip(tickets, ordered, strict=True)]
+    reader.finish(", ordered by time" if timed else ", in file order")
+    if problem:
+        raise problem
+    return rows
 
 
-def _is_note(row: Mapping[str, str], mapping: Mapping[str, str]) -> bool:
-    values = {
-        key: mapping.get(fold(value), fold(value)) for key, value in row.items() if key in _NOTE_COLUMNS and value
-    }
-    if _NOTES.intersection(values.values()):
-        return True
-    # A note must not become a reply, so a flag that can't be read is refused.
-    for key, hidden, shown in (("internal", _YES, _NO), ("public", _NO, _YES), ("visibility", set(), set())):
-        if values.get(key) in hidden:
-            return True
-        if key in values and values[key] not in shown | {"public", "external"}:
-            raise ValueError(f"unknown '{key}' value {quoted(row[key])}; add --map VALUE=note or --map VALUE=external")
-    return False
+def chat_rows(source: str, records: Iterable[Record], mapping: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    """One conversation a record. A file that is in doubt raises after its last row."""
+    reader, columns = MessageReader(source, mapping, nested=True), Shapes(mapping).nested
+    for number, (place, record) in enumerate(records, 1):
+        with located(place):
+            fields = flattened(record) if isinstance(record, dict) else {"messages": record}
+            if not isinstance(record, dict | list):
+                raise ValueError("expected an object with 'messages'")
+            found = columns.pick(fields)
+            if not isinstance(found["messages"], list):
+                raise ValueError("the messages must be a list")
+            if reader.is_hidden(fields):
+                continue
+            entries, customers = [], _customers(fields)
+            for count, message in chain(_opening(record), enumerate(found["messages"], 1)):
+                with located(f"message {count}"):
+                    entries.append(reader.entry(f"{place}: message {count}", message, customers=customers))
+        kept = list(filter(None, entries))
+        if kept and all(entry.time for entry in kept):
+            with suppress(ValueError):  # a list has an order of its own
+                (kept,) = _by_time([kept])
+        name, thread = found.get("id"), found.get("thread")
+        if (turns := reader.turns(kept))["messages"]:
+            group = f"#{number}" if thread in (None, "") else str(thread)
+            yield {"id": str(number if name is None else name), "group": group, **turns}
+    reader.finish()
 
 
-def _plain(text: str) -> str:
-    """HTML as text. Other text stays as typed, with its `a < b` and `<name>`."""
-    if not _HTML.search(text):
-        return text.strip()
-    if text.count("<") > MAX_TAGS:
-        raise ValueError(f"the message has more than the limit of {MAX_TAGS:,} HTML tags")
-    page = LexborHTMLParser(text)
-    page.strip_tags(["head", "script", "style"])
-    for block in page.css(_BLOCKS):
-        block.insert_before(" ")
-        block.insert_after(" ")
-    return " ".join(page.text().split())
+def _customers(ticket: Mapping[str, Any]) -> list[str]:
+    """The ids of the customer and of those in copy, where a ticket gives them, as Zendesk's do."""
+    if ticket.get("requester_id") in (None, ""):
+        return []
+    copied = ticket.get("email_cc_ids")
+    return [str(key) for key in (ticket["requester_id"], *(copied if isinstance(copied, list) else ()))]
 
 
-def _time_text(row: Mapping[str, str]) -> str:
-    time = row.get("time", "")
-    return f"{row.get('date', '')} {time}".strip() if not time or re.match(r"\d\d?:", time) else time
+def _opening(record: Any) -> list[tuple[int, dict[str, Any]]]:
+    """The first message, which Intercom and Freshdesk keep apart from the list."""
+    if "conversation_parts" in record and isinstance(source := record.get("source"), dict) and "body" in source:
+        return [(0, {"author": source.get("author"), "body": source["body"], "created_at": record.get("created_at")})]
+    if "conversations" in record and "description_text" in record:
+        return [(0, {"role": "user", "body": record["description_text"], "created_at": record.get("created_at")})]
+    return []
 
 
-def _by_time(tickets: list[list[_Entry]]) -> list[list[_Entry]]:
+def _by_time(tickets: list[list[Entry]]) -> list[list[Entry]]:
     """Sorts each ticket. Whether 01/02 is in January or February is settled by the file's other dates."""
     dated = [(entry, match) for entries in tickets for entry in entries if (match := _DAY_AND_MONTH.search(entry.time))]
     day_first = any(int(match[1]) > 12 for _, match in dated)
@@ -132,18 +143,20 @@ def _by_time(tickets: list[list[_Entry]]) -> list[list[_Entry]]:
     if dated and day_first == month_first:
         for one, other in zip(chain(*ordered), chain(*_sorted(tickets, not day_first)), strict=True):
             if one != other:
-                raise ValueError(f"{one.place}: day and month are ambiguous in {quoted(one.time)}; use YYYY-MM-DD")
+                raise ValueError(
+                    f"{one.marked.place}: day and month are ambiguous in {quoted(one.time)}; use YYYY-MM-DD"
+                )
     return ordered
 
 
-def _sorted(tickets: list[list[_Entry]], day_first: bool) -> list[list[_Entry]]:
+def _sorted(tickets: list[list[Entry]], day_first: bool) -> list[list[Entry]]:
     timed = [[(_seconds(entry, day_first), entry) for entry in entries] for entries in tickets]
     # Messages of the same minute keep the file's order, which runs backwards in an export with the newest first.
     backwards = sum(pairs[0][0] > pairs[-1][0] for pairs in timed) > sum(pairs[0][0] < pairs[-1][0] for pairs in timed)
     return [[entry for _, entry in sorted(pairs[::-1] if backwards else pairs, key=itemgetter(0))] for pairs in timed]
 
 
-def _seconds(entry: _Entry, day_first: bool) -> float:
+def _seconds(entry: Entry, day_first: bool) -> float:
     if re.fullmatch(r"\d+([.,]\d+)?", entry.time):  # Unix time, a spreadsheet's serial date or a counter
         return float(entry.time.replace(",", "."))
     try:
@@ -153,4 +166,6 @@ def _seconds(entry: _Entry, day_first: bool) -> float:
             moment = parser.parse(entry.time, dayfirst=day_first and not _YEAR_FIRST.match(entry.time))
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     except (ValueError, OverflowError):
-        raise ValueError(f"{entry.place}: cannot read the time {quoted(entry.time)}; use YYYY-MM-DD HH:MM") from None
+        raise ValueError(
+            f"{entry.marked.place}: cannot read the time {quoted(entry.time)}; use YYYY-MM-DD HH:MM"
+        ) from None

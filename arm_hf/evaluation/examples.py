@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from datasets import Dataset
 
-from arm_hf.data.approved import match_replies
 from arm_hf.data.conversations import load_conversations
+from arm_hf.data.identity import identify, report
 from arm_runtime.bank.bank import texts_of
 from arm_runtime.readers.files import located
 from arm_runtime.readers.replies import read_replies
@@ -40,12 +40,20 @@ def examples_in(record: Mapping[str, Any], approved: Mapping[str, str]) -> list[
     ]
 
 
-def match_approved(conversations: Dataset, replies: Sequence[str]) -> dict[str, str]:
-    """The approved reply that each logged one stands for, where there is one."""
-    found = (answers for record in conversations for _, answers in examples_in(record, {}))
-    logged = list(dict.fromkeys(text for answers in found for text in answers))
-    matches = match_replies(logged, replies)
-    return {text: replies[match] for text, match in zip(logged, matches, strict=True) if match is not None}
+def match_approved(conversations: Dataset, replies: Sequence[str | Mapping[str, Any]]) -> dict[str, str]:
+    """The text of the approved reply that each logged one stands for, where there is one. Reports the others."""
+    sent = [pair for record in conversations for pair in _sent(record)]
+    found = identify(sent, replies)
+    report((text for text, _ in sent), found)
+    return found
+
+
+def _sent(record: Mapping[str, Any]) -> list[tuple[str, str]]:
+    if "answers" in record:
+        return [(text, "") for text in record["answers"]]
+    messages = record["messages"]
+    pairs = zip(messages, record.get("macro_ids") or [""] * len(messages), strict=True)
+    return [(message["content"], macro) for message, macro in list(pairs)[1:] if message["role"] == "assistant"]
 
 
 def load_examples(
@@ -54,13 +62,14 @@ def load_examples(
     replies_file: str | None = None,
     mapping: Mapping[str, str] | None = None,
 ) -> list[Example]:
-    return build_examples(source, load_conversations(source, answers_file, mapping), required_replies(replies_file))
+    conversations = load_conversations(source, answers_file, mapping)
+    return build_examples(source, conversations, required_replies(replies_file, mapping))
 
 
-def required_replies(replies_file: str | None) -> Replies | None:
+def required_replies(replies_file: str | None, mapping: Mapping[str, str] | None = None) -> Replies | None:
     if replies_file is None:
         return None
-    if not (replies := read_replies(replies_file)):
+    if not (replies := read_replies(replies_file, mapping)):
         raise ValueError(f"{replies_file}: holds no replies")
     return replies
 
@@ -96,7 +105,7 @@ def _examples(conversations: Dataset, replies: Replies | None, limit: int | None
             raise ValueError("this DSTC7 file has no answers in it; give its answers file with --answers_file")
         pool = {str(reply.get("id")).upper(): numbers[reply["text"]] for reply in replies or ()}
         return [_from_pool(record, shared, pool) if replies else _own_candidates(record) for record in conversations]
-    approved = match_approved(conversations, shared) if shared else {}
+    approved = match_approved(conversations, replies) if replies else {}
     found = [(r["group"], context, text) for r in conversations for context, (text,) in examples_in(r, approved)]
     if replies is None:
         counts = Counter(text for _, _, text in found)

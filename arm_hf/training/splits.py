@@ -9,7 +9,6 @@ from arm_hf.data.conversations import load_conversations
 from arm_hf.evaluation.examples import Example, build_examples, match_approved, required_replies
 from arm_hf.training.arguments import Options
 from arm_hf.training.batches import Rows
-from arm_runtime.bank.bank import texts_of
 
 VALIDATION_EXAMPLES = 2_000
 _HELD_OUT_SHARE = 0.1
@@ -18,13 +17,13 @@ logger = logging.getLogger("arm_hf")
 
 
 def read_data(options: Options) -> tuple[Rows, list[Example]]:
-    replies = required_replies(options.replies_file)
+    replies = required_replies(options.replies_file, options.mapping)
     conversations = load_conversations(options.train_file, mapping=options.mapping)
     if options.validation_file:
         validation = load_conversations(options.validation_file, options.answers_file, options.mapping)
     else:
         conversations, validation = hold_out(conversations, options.train_file)
-    rows = Rows(conversations, match_approved(conversations, texts_of(replies)) if replies else {})
+    rows = Rows(conversations, match_approved(conversations, replies) if replies else {})
     if len(rows.counts) < 2:
         raise ValueError(f"{options.train_file}: training needs at least two different replies that follow a message")
     examples = build_examples(options.validation_file or options.train_file, validation, replies, VALIDATION_EXAMPLES)

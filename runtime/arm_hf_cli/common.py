@@ -1,6 +1,8 @@
 """Arguments that several commands share."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +11,8 @@ if TYPE_CHECKING:
     from arm_runtime.bank.bank import ReplyBank
 
 CONVERSATION = "a JSON file: a list of messages, or an object with 'messages'"
-REPLIES = "a text file with one reply a line, or a CSV file"
-CHATS = "chat logs (JSON Lines, JSON, a help desk's CSV), a DSTC7 file, or a Hub dataset id"
+REPLIES = "a text file with one reply a line, or a table or JSON file"
+CHATS = "chat logs (JSON Lines, JSON, a help desk's export), a DSTC7 file, or a Hub dataset id"
 
 
 def count(text: str) -> int:
@@ -37,7 +39,12 @@ def model_flags(parser: ArgumentParser) -> None:
 
 def map_flag(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--map", type=pair, action="append", default=[], metavar="FROM=TO", help="rename a role or column"
+        "--map",
+        type=pair,
+        action="append",
+        default=[],
+        metavar="FROM=TO",
+        help="rename a role, a column or COLUMN:VALUE",
     )
 
 
@@ -53,13 +60,24 @@ def open_model(args: Namespace) -> "Ranker":
 
     model = load(args.model)
     if args.knowledge_file:
-        from arm_hf.data.knowledge import load_knowledge
-
-        model.add_knowledge(load_knowledge(args.knowledge_file))
+        model.add_knowledge(open_glossary(args.knowledge_file))
     return model
 
 
-def open_replies(model: "Ranker", path: str | Path) -> "ReplyBank | list[dict[str, Any]]":
+def open_glossary(source: str) -> Any:
+    """A file or a folder. With the full package, it may be a Hub dataset."""
+    from arm_runtime.readers.glossaries import read_glossary
+
+    if Path(source).expanduser().exists() or not (find_spec("arm_hf") and find_spec("datasets")):
+        return read_glossary(source)
+    from arm_hf.data.knowledge import load_knowledge
+
+    return load_knowledge(source)
+
+
+def open_replies(
+    model: "Ranker", path: str | Path, mapping: Iterable[tuple[str, str]] = ()
+) -> "ReplyBank | list[dict[str, Any]]":
     from arm_runtime.readers.replies import read_replies
 
-    return model.load_bank(path) if Path(path).is_dir() else read_replies(path)
+    return model.load_bank(path) if Path(path).is_dir() else read_replies(path, dict(mapping))

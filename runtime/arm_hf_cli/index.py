@@ -2,19 +2,20 @@
 
 from argparse import ArgumentParser, Namespace
 
-from arm_hf_cli.common import REPLIES, model_flags, open_model, open_replies
+from arm_hf_cli.common import REPLIES, map_flag, model_flags, open_model, open_replies
 
 
 def add_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     model_flags(parser)
+    map_flag(parser)
     add("replies", help=REPLIES)
     add("output_dir", help="the bank's folder")
 
 
 def run(args: Namespace) -> None:
     model = open_model(args)
-    bank = model.index(open_replies(model, args.replies))
+    bank = model.index(open_replies(model, args.replies, args.map))
     if not bank:
         raise ValueError(f"{args.replies}: holds no replies")
     bank.save(args.output_dir)

@@ -3,12 +3,13 @@
 import json
 from argparse import ArgumentParser, Namespace
 
-from arm_hf_cli.common import CONVERSATION, REPLIES, count, model_flags, open_model, open_replies
+from arm_hf_cli.common import CONVERSATION, REPLIES, count, map_flag, model_flags, open_model, open_replies
 
 
 def add_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     model_flags(parser)
+    map_flag(parser)
     add("conversation", help=CONVERSATION)
     add("replies", help=f"{REPLIES}, or a saved bank")
     add("--top_k", type=count, help="print only the best K")
@@ -18,8 +19,8 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from arm_runtime.readers.chats import read_conversation
 
-    conversation, model = read_conversation(args.conversation), open_model(args)
-    hits = model.rank(conversation, open_replies(model, args.replies), args.top_k)
+    conversation, model = read_conversation(args.conversation, dict(args.map)), open_model(args)
+    hits = model.rank(conversation, open_replies(model, args.replies, args.map), args.top_k)
     if args.json:
         print(json.dumps(hits))
     else:

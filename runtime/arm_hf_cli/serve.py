@@ -3,12 +3,13 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from arm_hf_cli.common import count, model_flags, open_model, pair
+from arm_hf_cli.common import count, map_flag, model_flags, open_model, pair
 
 
 def add_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     model_flags(parser)
+    map_flag(parser)
     add("--bank", type=pair, action="append", default=[], metavar="NAME=PATH", help="a bank or a file of replies")
     add("--host", default="127.0.0.1", help="anything but loopback needs a key in ARM_HF_API_KEY")
     add("--port", type=count, default=8000)
@@ -26,7 +27,7 @@ def run(args: Namespace) -> None:
     if len(paths) < len(args.bank):
         raise ValueError("two banks have the same name")
     model = open_model(args)
-    banks = WatchedBanks(model, paths)
+    banks = WatchedBanks(model, paths, dict(args.map))
     server = create_server(create_app(model, banks.current, key))
     with listen(args.host, args.port) as listener, banks.watching():
         host = f"[{args.host}]" if ":" in args.host else args.host

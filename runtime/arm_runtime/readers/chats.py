@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from arm_runtime.readers.files import located, quoted, read_json
-from arm_runtime.readers.tables import Columns, fold
+from arm_runtime.readers.tables import Columns, fold, folded
 from arm_runtime.text.conversation import ROLES, USER, to_turns
 
 Message = dict[str, str]
@@ -15,17 +15,17 @@ _LABELS = {"id": ("id",), "thread": ("thread",)}
 _ROLE = {"role": ("role", "from", "speaker")}
 _CONTENT = {"content": ("content", "value", "text", "utterance")}
 _OTHER_ROLES = {
-    **dict.fromkeys(["enduser", "participant1", "student"], "user"),
-    **dict.fromkeys(["chatgpt", "participant2", "advisor"], "assistant"),
+    **dict.fromkeys(["enduser", "contact", "visitor", "requester", "participant1", "student"], "user"),
+    **dict.fromkeys(["admin", "operator", "agentbot", "chatgpt", "participant2", "advisor"], "assistant"),
     **dict.fromkeys(["functioncall", "observation"], "tool"),
 }
 
 
-def read_conversation(path: str | Path) -> list[Message]:
+def read_conversation(path: str | Path, mapping: Mapping[str, str] | None = None) -> list[Message]:
     """The turns of a JSON list of messages, or of an object with `messages`."""
     value = read_json(Path(path))
     with located(path):
-        return chat_row(value, 1)["messages"]
+        return chat_row(value, 1, None if mapping is None else folded(mapping))["messages"]
 
 
 def chat_row(record: Any, number: int, mapping: Mapping[str, str] | None = None) -> dict[str, Any]:
@@ -56,13 +56,19 @@ def clean_messages(messages: Any, mapping: Mapping[str, str] | None = None) -> l
 
 def known_role(name: object, mapping: Mapping[str, str] | None) -> str:
     """The key of `ROLES` that a file's role stands for."""
-    role = fold(str(name))
-    role = mapping.get(role, role) if mapping else role
-    role = _OTHER_ROLES.get(role, role)
-    if role not in ROLES:
-        fix = "use" if mapping is None else "add --map ROLE=TO, where TO is"
-        raise ValueError(f"unknown role {quoted(name)}; {fix} user, assistant or system (left out)")
-    return role
+    if role := role_of(name, mapping or {}):
+        return role
+    fix = "use" if mapping is None else "add --map ROLE=TO, where TO is"
+    raise ValueError(f"unknown role {quoted(name)}; {fix} user, assistant or system (left out)")
+
+
+def role_of(name: object, mapping: Mapping[str, str]) -> str | None:
+    """As `known_role`, but None if unknown. A mapping to anything but a role is about a column, and is passed over."""
+    key = fold(str(name))
+    for word in (mapping.get(key, ""), key):
+        if (role := _OTHER_ROLES.get(word, word)) in ROLES:
+            return role
+    return None
 
 
 def _rename(message: Any, mapping: Mapping[str, str] | None) -> dict[str, Any]:

@@ -5,14 +5,13 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, TextIO
 
-import ijson
-
+JSON_EXTENSIONS = (".json", ".jsonl", ".ndjson")
 MAX_RECORD = 32_000_000  # characters in one line, cell or JSON object
 
 Record = tuple[str, Any]  # where it stands, such as "chats.jsonl, line 3", and its value
@@ -27,10 +26,10 @@ def located(place: str | Path) -> Iterator[None]:
         raise ValueError(f"{place}: {error}") from None
 
 
-def quoted(value: object) -> str:
+def quoted(value: object, limit: int = 40) -> str:
     """A user's value, short and on one line, for a message."""
     text = str(value)
-    return repr(text if len(text) <= 40 else text[:40] + "...")
+    return repr(text if len(text) <= limit else text[:limit] + "...")
 
 
 def extension(path: Path) -> str:
@@ -105,7 +104,28 @@ def json_records(path: Path) -> Iterator[Record]:
             yield f"{path}, record 1", first
 
 
+def unwrapped(records: Iterator[Record], is_item: Callable[[dict], bool]) -> Iterator[Record]:
+    """Takes the items out of an API's pages, such as `{"macros": [...], "count": 2}`. Other records pass."""
+    for place, record in records:
+        lists = _lists_of(record, is_item) if isinstance(record, dict) and not is_item(record) else []
+        if len(lists) == 1:
+            yield from ((f"{place}, item {number}", item) for number, item in enumerate(lists[0], 1))
+        else:
+            yield place, record
+
+
+def _lists_of(page: dict, is_item: Callable[[dict], bool]) -> list[list]:
+    values = [inner for value in page.values() for inner in (value.values() if isinstance(value, dict) else [value])]
+    return [
+        items
+        for items in values
+        if isinstance(items, list) and items and isinstance(items[0], dict) and is_item(items[0])
+    ]
+
+
 def _stream_array(path: Path, stream: IO[bytes]) -> Iterator[Record]:
+    import ijson  # only a very large array needs it
+
     stream.seek(0)
     if stream.read(3) != codecs.BOM_UTF8:
         stream.seek(0)

@@ -13,9 +13,9 @@ from arm_runtime.readers.replies import read_replies
 logger = logging.getLogger("arm_hf")
 
 
-def read_bank(model: Ranker, path: Path) -> ReplyBank:
+def read_bank(model: Ranker, path: Path, mapping: Mapping[str, str] | None = None) -> ReplyBank:
     """A saved bank or a file of replies, ready to rank against."""
-    bank = model.load_bank(path) if path.is_dir() else model.index(read_replies(path))
+    bank = model.load_bank(path) if path.is_dir() else model.index(read_replies(path, mapping))
     if not bank:
         raise ValueError(f"{path}: holds no replies")
     model.rank("", bank, top_k=1)  # catches up with the glossary and fills the caches before a request has to
@@ -25,11 +25,11 @@ def read_bank(model: Ranker, path: Path) -> ReplyBank:
 class WatchedBanks:
     """`current` holds the last valid bank of each name. A request keeps the one that it began with."""
 
-    def __init__(self, model: Ranker, paths: Mapping[str, Path]) -> None:
-        self._model, self._paths = model, paths
+    def __init__(self, model: Ranker, paths: Mapping[str, Path], mapping: Mapping[str, str] | None = None) -> None:
+        self._model, self._paths, self._mapping = model, paths, mapping
         self._seen = {name: _state(path) for name, path in paths.items()}
         self._tried = dict(self._seen)
-        self.current = {name: read_bank(model, path) for name, path in paths.items()}
+        self.current = {name: read_bank(model, path, mapping) for name, path in paths.items()}
 
     def refresh(self) -> None:
         """Reads the banks that have changed and then stood still since the last call: half a file can look valid."""
@@ -39,7 +39,7 @@ class WatchedBanks:
                 continue
             self._tried[name] = before
             try:
-                bank = read_bank(self._model, path)
+                bank = read_bank(self._model, path, self._mapping)
             except Exception as error:  # whatever is wrong with the new files, the watch must go on
                 logger.warning("Keeping the old bank '%s': %s", name, error)
                 continue
