@@ -9,8 +9,8 @@ from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from arm_hf.evaluation.plots import draw_explanations
-from arm_hf.model.ranker import Ranker
 from arm_runtime.bank.bank import ReplyBank
+from arm_runtime.ranker import Ranker
 from arm_runtime.text.glossary import Glossary
 
 Chat = list[dict[str, str]]

@@ -8,9 +8,9 @@ from typing import Any
 from transformers import AutoModel
 from transformers.pipelines import PIPELINE_REGISTRY, Pipeline
 
-from arm_hf.loading import BUNDLED
-from arm_hf.model.ranker import Candidates, Hit
 from arm_runtime.bank.bank import ReplyBank, as_replies
+from arm_runtime.checkpoint_format import BUNDLED
+from arm_runtime.ranker import Candidates, Hit
 from arm_runtime.text.conversation import Conversation
 
 _STREAM_BATCH = 64
@@ -95,3 +95,4 @@ def _is_one(inputs: Any) -> bool:
 PIPELINE_REGISTRY.register_pipeline(
     "response-ranking", ResponseRankingPipeline, AutoModel, default={"model": (str(BUNDLED), "main")}, type="text"
 )
+PIPELINE_REGISTRY.task_aliases.setdefault("text-ranking", "response-ranking")  # the Hub's name, in a model's card

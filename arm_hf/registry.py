@@ -1,4 +1,4 @@
-"""Makes the models known to `AutoModel`, and makes saving copy their code."""
+"""Makes the models known to `AutoModel`, makes saving copy their code, and gives `arm` its faster engine."""
 
 from transformers import AutoConfig, AutoModel
 
@@ -11,10 +11,13 @@ from arm_hf.baselines.modeling_dual_encoder import DualEncoderModel
 from arm_hf.baselines.modeling_mrfn import MrfnModel
 from arm_hf.baselines.modeling_smn import SmnModel
 from arm_hf.model.modeling_arm import ArmModel
-from arm_hf.model.ranker import Ranker
+from arm_hf.model.modeling_arm_paper import ArmPaperModel
+from arm_hf.model.modeling_ranker import RankerModel
+from arm_runtime.onnx_engine import OnnxEngine
 
-MODELS: list[type[Ranker]] = [
+MODELS: list[type[RankerModel]] = [
     ArmModel,
+    ArmPaperModel,
     DualEncoderModel,
     DrmmModel,
     ArcIIModel,
@@ -25,6 +28,7 @@ MODELS: list[type[Ranker]] = [
     MrfnModel,
 ]
 
+RankerModel.graph_engine = OnnxEngine
 for model_class in MODELS:
     AutoConfig.register(model_class.config_class.model_type, model_class.config_class, exist_ok=True)
     AutoModel.register(model_class.config_class, model_class, exist_ok=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from arm_hf.evaluation.examples import Example
-from arm_hf.model.ranker import Ranker
+from arm_runtime.ranker import Ranker
 
 Score = Callable[[Sequence[Example]], list[np.ndarray]]
 SYNONYMS = {

@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 
 import arm_hf
-from arm_hf.model.ranker import Ranker
+from arm_runtime.ranker import Ranker
 
 TOLERANCE, TOP_K = 1e-5, 10
 WORDS = re.findall(

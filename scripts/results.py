@@ -25,8 +25,8 @@ from arm_hf.evaluation.examples import Example, load_examples
 from arm_hf.evaluation.measure import abstention_auc, model_logits, ranks_of, summarise, tfidf_scores
 from arm_hf.evaluation.metrics import bootstrap_interval
 from arm_hf.evaluation.report import table
-from arm_hf.loading import BUNDLED
-from arm_hf.model.ranker import Ranker
+from arm_runtime.checkpoint_format import BUNDLED
+from arm_runtime.ranker import Ranker
 
 UNTRAINED, TUNED = "MiniLM, untrained", "MiniLM, fine-tuned bi-encoder"
 load, encoder = cache(arm_hf.load), cache(peers.bi_encoder)

@@ -16,7 +16,7 @@ def codes_of(model, text):
 def encode(model, text):
     codes, encoder, config = codes_of(model, text), model.encoder, model.config
     ids = codes & ID_MASK
-    if config.encoder == "gru":
+    if config.model_type == "arm-paper":
         return encoder.gru(encoder.table(ids))[0]
     if config.encoder == "backbone":
         framed = torch.tensor([config.prefix_ids + ids.tolist() + config.suffix_ids])
@@ -41,7 +41,7 @@ def token_weights(model, text, states):
 
 def knowledge_embedding(model, description):
     states = encode(model, description)
-    if model.config.encoder == "gru":
+    if model.config.model_type == "arm-paper":
         return states[-1]
     mean = token_weights(model, description, states)[0][:, -1] @ states
     return mean / mean.square().mean().sqrt()
@@ -79,8 +79,21 @@ def paper_match(model, role, turn, reply):
     return matcher.cnn.linear(features.flatten()).tanh()
 
 
-def summary(model, text):
-    states = represent(model, text)
+def with_scope(model, states):
+    held, scoped = 0, []
+    for state in states:
+        gate, value = model.scope.read(state).chunk(2)
+        held = gate.sigmoid() * held + (1 - gate.sigmoid()) * value.tanh()
+        scoped.append(state + model.scope.write(held))
+    return torch.stack(scoped)
+
+
+def identity(model, text):
+    return codes_of(model, text) >> WORD_SHIFT if model.config.match_words else codes_of(model, text) & ID_MASK
+
+
+def summary(model, text, scoped=False):
+    states = with_scope(model, represent(model, text)) if scoped else represent(model, text)
     weights, sizes = token_weights(model, text, states)
     mean = functional.normalize(weights[:, -1] @ states, dim=0)
     features = torch.cat([4 * mean, 0.3 * sizes - 1.5])
@@ -89,13 +102,13 @@ def summary(model, text):
 
 def pooled_match(model, role, turn, reply):
     matcher, config = model.matcher, model.config
-    (h_p, a_p, f_p, v_p), (h_r, a_r, f_r, v_r) = summary(model, turn), summary(model, reply)
+    (h_p, a_p, f_p, v_p), (h_r, a_r, f_r, v_r) = summary(model, turn, config.scope_size), summary(model, reply)
     queries = (h_p @ of_role(model, matcher.turn_transfer.weight, role).T).split(config.head_size, 1)
     matrices = [
         functional.cosine_similarity(q[:, None], k, dim=2)
         for q, k in zip(queries, h_r.split(config.head_size, 1), strict=False)
     ]
-    matrices.append(((codes_of(model, turn) & ID_MASK)[:, None] == codes_of(model, reply) & ID_MASK).float())
+    matrices.append((identity(model, turn)[:, None] == identity(model, reply)).float())
     v_p = of_role(model, matcher.vector_transfer.weight, role) @ v_p
     features = [
         *(m.amax(0) @ a_r[:, c] for c, m in enumerate(matrices)),
@@ -108,7 +121,7 @@ def pooled_match(model, role, turn, reply):
 
 def logit(model, conversation, reply):
     turns = model.window(to_turns(conversation))
-    if model.config.encoder == "gru":
+    if model.config.model_type == "arm-paper":
         matches, dot = [paper_match(model, role, text, reply) for role, text in turns], 0
     else:
         matches, vectors, (v_r, *_) = zip(

@@ -2,6 +2,7 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from tiny import CHAT, REPLIES, WORDS, scores, tiny_model
@@ -59,9 +60,11 @@ def test_a_large_bank_is_shortlisted_only_with_top_k(model):
 
 def test_the_shortlist_finds_rare_words_and_near_vectors(model):
     tokens = model.tokenize([*many(700), "qqq"])
-    vectors = torch.zeros(701, 16, dtype=torch.float16)
+    vectors = np.zeros((701, 16), np.float16)
     vectors[300, 5] = 1
-    found = SearchIndex(tokens, vectors).search(torch.eye(16)[5] * 8, model.tokenize(["qqq 😀", "help"]), 2)
+    found = SearchIndex(tokens, vectors).search(
+        model.engine(), np.eye(16, dtype=np.float32)[5] * 8, model.tokenize(["qqq 😀", "help"]), 2
+    )
     assert found.tolist() == [300, 700]
 
 
@@ -74,8 +77,8 @@ def test_a_bank_follows_the_glossary(model, tmp_path):
         model.add_knowledge(change)
         assert scores(model, CHAT, small) == pytest.approx(scores(model, CHAT, REPLIES), abs=1e-5)
         for bank in (large, model.load_bank(tmp_path)):
-            fresh = model.index(replies).contents(model).index.vectors()
-            torch.testing.assert_close(bank.contents(model).index.vectors(), fresh, atol=2e-3, rtol=0)
+            fresh = model.index(replies).contents(model).index.vectors
+            torch.testing.assert_close(bank.contents(model).index.vectors, fresh, atol=2e-3, rtol=0)
 
 
 def test_a_bank_from_other_weights_is_refused_or_rebuilt(model, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from tiny import scores
 
 import arm_hf
-from arm_hf.loading import BUNDLED
+from arm_runtime.checkpoint_format import BUNDLED
 
 ROOT = Path(__file__).parents[1]
 FILLER = "We spent the holiday by the sea, and my sister sends her regards to you and the family. " * 23

@@ -49,7 +49,8 @@ def test_half_precision_is_for_storage_only(model, tmp_path):
     assert loaded.fingerprint() == model.fingerprint()
 
 
-def test_the_saved_tokenizer_gives_the_ids_that_the_model_reads(model_folder):
+def test_the_saved_tokenizer_gives_the_ids_that_the_model_reads(tmp_path):
+    tiny_model(match_words=False).save_pretrained(model_folder := tmp_path)
     text = "Run FSCK, (on the disk) 😀 привет apt-get"
     ids = (arm_hf.load(model_folder).tokenize([text]).codes & ID_MASK).tolist()
     assert AutoTokenizer.from_pretrained(model_folder)(text).input_ids == ids

@@ -57,7 +57,7 @@ def test_a_pushed_model_is_private_and_loads_by_its_id(hub, any_model):
     repository = hub.repositories["model", "team/arm"]
     assert repository.private and repository.large == {"model.safetensors"} and data_files(repository) == DATA_FILES
     for loaded in (AutoModel.from_pretrained("team/arm"), arm_hf.load("team/arm")):
-        assert type(loaded) is arm_hf.ArmModel and loaded.glossary.entries == GLOSSARY
+        assert type(loaded) is type(any_model) and loaded.glossary.entries == GLOSSARY
         assert scores(loaded, CHAT, REPLIES) == pytest.approx(scores(any_model, CHAT, REPLIES))
 
 

@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import CHAT, KINDS, REPLIES, WORDS, scores, tiny_model
 
-from arm_hf.model import packed, scoring
+from arm_hf.model import maxima
 from arm_hf.model.network import share_turns
+from arm_runtime import scoring
 from arm_runtime.text.conversation import to_turns
 
 GLOSSARY = {"htop": "says which one is slow", "Frobnitz": "run fsck on the old disk"}
@@ -74,9 +75,11 @@ def test_every_path_gives_the_same_scores(kind, chats, replies):
 
 def test_block_sizes_do_not_change_scores(any_model, monkeypatch):
     expected = scores(any_model, CHAT, REPLIES * 3)
-    monkeypatch.setattr(packed, "_BLOCK", 16)
-    monkeypatch.setattr(packed, "_SMALL_BLOCK", 0)
-    monkeypatch.setattr(scoring, "_BLOCK_TOKENS", 9)
+    monkeypatch.setattr(maxima, "_BLOCK", 16)
+    monkeypatch.setattr(maxima, "_SMALL_BLOCK", 0)
+    monkeypatch.setattr(scoring, "_MATCHED_TOKENS", 9)
+    monkeypatch.setattr(scoring, "_TOKEN_PAIRS", 50)
+    any_model.engine().block_tokens, any_model.engine().threads = 30, 2
     for replies in (REPLIES * 3, any_model.index(REPLIES * 3)):
         assert scores(any_model, CHAT, replies) == pytest.approx(expected, abs=1e-5)
 

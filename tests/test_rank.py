@@ -7,7 +7,7 @@ import pytest
 import torch
 from tiny import CHAT, REPLIES, scores, tiny_model
 
-from arm_hf.model import scoring
+from arm_runtime import scoring
 
 
 def test_hits_are_plain_values_best_first(any_model):
@@ -37,7 +37,8 @@ def test_odd_texts_get_a_finite_score(any_model, text):
     assert all(math.isfinite(score) and 0 < score < 1 for score in scores(any_model, text, [text, "help"]))
 
 
-def test_other_scripts_and_emoji_stay_apart(model):
+def test_other_scripts_and_emoji_stay_apart():
+    model = tiny_model(match_words=False)
     texts = ["привет", "пока", "你好", "再见", "😀", "😡", "नमस्ते", "धन्यवाद"]
     assert len(set(scores(model, CHAT, texts))) == len(texts)
     assert all(model.tokenizer.unk_token_id not in ids for ids in model.tokenizer(texts).input_ids)
@@ -98,7 +99,8 @@ def test_changed_weights_clear_the_caches(model):
 def test_a_turn_seen_before_is_not_encoded_again(model):
     bank, encoded = model.index(REPLIES), []
     model.rank(CHAT[:1], bank)
-    model.encoder.register_forward_hook(lambda _, inputs, __: encoded.append(len(inputs[0].lengths)))
+    turns = model.engine().turns
+    model.engine().turns = lambda tokens, *rest: encoded.append(len(tokens.lengths)) or turns(tokens, *rest)
     model.rank(CHAT, bank)
     model.rank(CHAT, bank)
     assert encoded == [2]

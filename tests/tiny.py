@@ -8,6 +8,7 @@ import torch
 from transformers import BertConfig, BertModel, BertTokenizer
 
 from arm_hf import ArmConfig, ArmModel
+from arm_hf.model.modeling_arm_paper import ArmPaperConfig, ArmPaperModel
 from arm_hf.training import vocabulary
 
 KINDS = ["convolution", "gru", "backbone"]
@@ -41,13 +42,19 @@ def tiny_model(encoder="convolution", seed=0, **settings):
     """Every weight is random, so that no test passes because two of them start equal."""
     torch.manual_seed(seed)
     tokenizer = vocabulary.word_tokenizer(WORDS) if encoder == "gru" else tiny_tokenizer()
-    sizes = {"hidden_size": 16, "convolution_size": 8, "num_heads": 2, "head_size": 4, "match_size": 6}
+    sizes = {"hidden_size": 16, "num_heads": 2, "head_size": 4, "match_size": 6}
     if encoder == "gru":
         sizes.update(max_tokens=14)
+    else:
+        sizes.update(convolution_size=8, scope_size=3, match_words=True)
     if encoder == "backbone":
         backbone = BertConfig(vocab_size=len(tokenizer), **BACKBONE)
         sizes.update(backbone_config=backbone, prefix_ids=[1], suffix_ids=[2], max_tokens=500)
-    model = ArmModel(ArmConfig(encoder=encoder, vocab_size=len(tokenizer), **{**sizes, **settings})).eval()
+    settings = {"vocab_size": len(tokenizer), **sizes, **settings}
+    paper = encoder == "gru"
+    model = (
+        ArmPaperModel(ArmPaperConfig(**settings)) if paper else ArmModel(ArmConfig(encoder=encoder, **settings))
+    ).eval()
     model.tokenizer = tokenizer
     with torch.no_grad():
         for parameter in model.parameters():

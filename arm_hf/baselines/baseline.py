@@ -1,16 +1,17 @@
 """What the paper's baselines share. `docs/dstc7.md` lists where each departs from its own paper."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from arm_hf.model.configuration_ranker import RankerConfig
-from arm_hf.model.layers import full_precision
+from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.model.network import Knowledge
 from arm_hf.model.packed import Packed
-from arm_hf.model.ranker import Ranker
+from arm_hf.model.precision import full_precision
 from arm_runtime.text.conversation import USER, Turn
 from arm_runtime.text.tokens import ID_MASK, Tokens, split_words
 
@@ -39,7 +40,7 @@ class BaselineConfig(RankerConfig):
         super().__post_init__(**kwargs)
 
 
-class Baseline(Ranker):
+class Baseline(RankerModel):
     """A model over word vectors that treats both roles alike."""
 
     config: BaselineConfig
@@ -52,7 +53,7 @@ class Baseline(Ranker):
         return self.table
 
     def represent(self, texts: Packed, knowledge: Knowledge | None) -> Packed:
-        return texts._replace(states=self.table(texts.codes & ID_MASK))
+        return replace(texts, states=self.table(texts.codes & ID_MASK))
 
     def compare(self, turns: Packed, replies: Packed) -> Tensor:
         """`match` for a few turns and replies."""

@@ -1,12 +1,14 @@
 """ARC-II (Hu et al., 2014), as MatchZoo builds it."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from arm_hf.baselines.baseline import BaselineConfig, JoinedBaseline, first_tokens
-from arm_hf.model.layers import full_precision
 from arm_hf.model.packed import Packed
+from arm_hf.model.precision import full_precision
 
 _PAIRS = 16  # their feature maps stay in the processor's cache
 
@@ -68,7 +70,7 @@ class ArcIIModel(JoinedBaseline):
         with full_precision(words):
             maps = functional.conv1d(filters(words.mT), self.first.weight.sum(other_axis), padding=1)
         pooled = functional.max_pool1d(maps, 3).mT + self.first.get_parameter("bias") / 2  # (texts, windows, filters)
-        return Packed.of(texts.codes, texts.lengths)._replace(vectors=pooled.flatten(1))
+        return replace(Packed.of(texts.codes, texts.lengths), vectors=pooled.flatten(1))
 
     def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:
         # Newest word first: the classifier's weights belong to positions, and pooling drops the last few.

@@ -1,20 +1,17 @@
 """The deep attention matching network (Zhou et al., 2018)."""
 
 import math
-from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from arm_hf.baselines.baseline import Baseline, BaselineConfig, attend, attend_within, dot_products
-from arm_hf.model.layers import TokenLinear, full_precision
+from arm_hf.model.layers import TokenLinear
 from arm_hf.model.network import Knowledge
 from arm_hf.model.packed import Packed
-from arm_hf.model.scoring import Scorer
-from arm_runtime.bank.bank import Contents
-from arm_runtime.text.conversation import Turn
-from arm_runtime.text.tokens import Tokens
+from arm_hf.model.precision import full_precision
 
 _REPLIES = 8  # of like length, in one call of the first convolution
 
@@ -52,6 +49,7 @@ class DamModel(Baseline):
 
     config_class = DamConfig
     config: DamConfig
+    keeps_matches = False  # a pair's matrices take 120 kB
 
     def __init__(self, config: DamConfig) -> None:
         super().__init__(config)
@@ -72,7 +70,7 @@ class DamModel(Baseline):
         levels = [super().represent(texts, knowledge).states]
         for layer in self.layers:
             levels.append(layer(levels[-1], attend_within(levels[-1], levels[-1], levels[-1], texts)))
-        return texts._replace(states=torch.cat(levels, 1))
+        return replace(texts, states=torch.cat(levels, 1))
 
     def compare(self, turns: Packed, replies: Packed) -> Tensor:
         """The matching vector is a pair's similarity matrices, whole."""
@@ -112,13 +110,6 @@ class DamModel(Baseline):
         maps = _padded(functional.max_pool3d(maps, 3, ceil_mode=True), [math.ceil(size / 3) for size in self.volume])
         maps = self.second(functional.elu(maps + self.first.get_parameter("bias")[:, None, None, None]))
         return self.classifier(functional.elu(functional.max_pool3d(maps, 3, ceil_mode=True)).flatten(1))
-
-    def _full_logits(
-        self, scorer: Scorer, windows: list[Sequence[Turn]], replies: Contents | Tokens
-    ) -> Iterator[Tensor]:
-        """One conversation and one block of replies at a time, since a pair's matrices take 120 kB."""
-        tokens = replies.tokens if isinstance(replies, Contents) else replies
-        return (scorer.against([window], scorer.replies(tokens)) for window in windows)
 
 
 def _padded(volume: Tensor, sizes: list[int]) -> Tensor:

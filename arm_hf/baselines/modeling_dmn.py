@@ -1,5 +1,7 @@
 """The deep matching network (Yang et al., 2018), with one set of weights for all turns."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
@@ -43,7 +45,7 @@ class DmnModel(Baseline):
 
     def represent(self, texts: Packed, knowledge: Knowledge | None) -> Packed:
         words = super().represent(texts, knowledge).states
-        return texts._replace(states=torch.cat([words, texts.recur(self.encoder, self.dropout(words))], 1))
+        return replace(texts, states=torch.cat([words, texts.recur(self.encoder, self.dropout(words))], 1))
 
     def compare(self, turns: Packed, replies: Packed) -> Tensor:
         channels = zip(

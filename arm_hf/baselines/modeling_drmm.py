@@ -1,12 +1,15 @@
 """The deep relevance matching model (Guo et al., 2016)."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from arm_hf.baselines.baseline import BaselineConfig, JoinedBaseline, first_tokens
-from arm_hf.model.layers import full_precision, unit
+from arm_hf.model.layers import unit
 from arm_hf.model.network import Knowledge
 from arm_hf.model.packed import Packed
+from arm_hf.model.precision import full_precision
 from arm_runtime.text.tokens import ID_MASK, WORD_SHIFT
 
 _BINS = 30
@@ -49,11 +52,11 @@ class DrmmModel(JoinedBaseline):
     def represent(self, texts: Packed, knowledge: Knowledge | None) -> Packed:
         # On this grid a dot product is exact in float32, so the shape of a batch can't move a cosine to another bin.
         vectors = unit(super().represent(texts, knowledge).states.detach())
-        return texts._replace(states=(vectors * _GRID).round() / _GRID)
+        return replace(texts, states=(vectors * _GRID).round() / _GRID)
 
     def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:
         powers = (self.gate * self.log_idf[turns.codes & ID_MASK, None].exp()).exp()
-        return turns._replace(weights=powers / turns.sum(powers)[turns.owner])
+        return replace(turns, weights=powers / turns.sum(powers)[turns.owner])
 
     def prepare_replies(self, replies: Packed) -> Packed:
         return first_tokens(replies, self.config.reply_tokens)

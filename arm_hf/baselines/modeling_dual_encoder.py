@@ -1,11 +1,13 @@
 """The dual encoder (Lowe et al., 2015)."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from arm_hf.baselines.baseline import BaselineConfig, JoinedBaseline
-from arm_hf.model.layers import full_precision
 from arm_hf.model.packed import Packed
+from arm_hf.model.precision import full_precision
 
 _TEXTS = 16  # of like length, in one call of the LSTM
 
@@ -48,7 +50,7 @@ class DualEncoderModel(JoinedBaseline):
                 self.lstm(part[:, : int(lengths.max())])[0][range(len(part)), lengths - 1]
                 for part, lengths in zip(words[order].split(_TEXTS), texts.lengths[order].split(_TEXTS), strict=True)
             ]
-        return Packed.of(texts.codes, texts.lengths)._replace(vectors=torch.cat(states)[order.argsort()])
+        return replace(Packed.of(texts.codes, texts.lengths), vectors=torch.cat(states)[order.argsort()])
 
     def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:
         return self._read(turns)

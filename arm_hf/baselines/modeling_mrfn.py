@@ -1,6 +1,7 @@
 """The multi-representation fusion network (Tao et al., 2019), with late fusion."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from arm_hf.baselines.baseline import Baseline, BaselineConfig, attend, attend_within
-from arm_hf.model.layers import TokenLinear, full_precision, last_states, start_as_average
+from arm_hf.model.layers import TokenLinear, last_states, start_as_average
 from arm_hf.model.network import Knowledge
 from arm_hf.model.packed import Packed
+from arm_hf.model.precision import full_precision
 from arm_runtime.text.tokens import ID_MASK, WORD_SHIFT
 
 _LETTERS, _LETTER_SIZE, _LETTER_SPAN = 16, 64, 5
@@ -147,7 +149,7 @@ class MrfnModel(Baseline):
             self.self_attention.within(words, texts),
             self._spelled(texts),
         ]
-        return texts._replace(states=torch.cat(states, 1))
+        return replace(texts, states=torch.cat(states, 1))
 
     def compare(self, turns: Packed, replies: Packed) -> Tensor:
         us, rs = (texts.states.split(self.widths[:-1], 1) for texts in (turns, replies))

@@ -1,5 +1,7 @@
 """The sequential matching network (Wu et al., 2017), in its variant "last"."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
@@ -41,11 +43,11 @@ class SmnModel(Baseline):
 
     def represent(self, texts: Packed, knowledge: Knowledge | None) -> Packed:
         words = super().represent(texts, knowledge).states
-        return texts._replace(states=torch.cat([words, texts.recur(self.encoder, words)], 1))
+        return replace(texts, states=torch.cat([words, texts.recur(self.encoder, words)], 1))
 
     def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:
         words, segments = turns.states.chunk(2, 1)
-        return turns._replace(states=torch.cat([words, self.bilinear(segments)], 1))
+        return replace(turns, states=torch.cat([words, self.bilinear(segments)], 1))
 
     def compare(self, turns: Packed, replies: Packed) -> Tensor:
         channels = zip(turns.states.chunk(2, 1), replies.states.chunk(2, 1), strict=True)

@@ -17,7 +17,7 @@ from arm_hf.evaluation.metrics import (
     ranking_metrics,
     with_none,
 )
-from arm_hf.model.ranker import Ranker
+from arm_runtime.ranker import Ranker
 
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 

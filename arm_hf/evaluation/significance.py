@@ -13,7 +13,7 @@ from arm_hf.evaluation.examples import CANDIDATES, Example
 from arm_hf.evaluation.measure import model_logits, ranks_of
 from arm_hf.evaluation.metrics import bootstrap_interval
 from arm_hf.evaluation.report import table
-from arm_hf.model.ranker import Ranker
+from arm_hf.model.modeling_ranker import RankerModel
 
 METRICS = ("r@1", "r@5", "r@10", "mrr")
 LEVEL = 0.05
@@ -35,7 +35,7 @@ class System(NamedTuple):
         return 1 / ranks if metric == "mrr" else (ranks <= int(metric.removeprefix("r@"))).astype(float)
 
 
-def measure_system(name: str, model: Ranker, examples: Sequence[Example]) -> System:
+def measure_system(name: str, model: RankerModel, examples: Sequence[Example]) -> System:
     examples = [example for example in examples if example.right]
     latency = _latency_ms(model, examples)  # first, while the model has no turn in its cache
     total = sum(parameter.numel() for parameter in model.parameters())
@@ -43,7 +43,7 @@ def measure_system(name: str, model: Ranker, examples: Sequence[Example]) -> Sys
     return System(name, ranks_of(model_logits(model, examples), examples).tolist(), total, total - tables, latency)
 
 
-def _latency_ms(model: Ranker, examples: Sequence[Example]) -> float:
+def _latency_ms(model: RankerModel, examples: Sequence[Example]) -> float:
     model.rank("warm", ["up"])
     seconds = []
     for example in examples[:: max(1, len(examples) // _TIMED_EXAMPLES)][:_TIMED_EXAMPLES]:

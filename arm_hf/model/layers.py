@@ -1,18 +1,9 @@
 """Blocks that several models share."""
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
-from arm_hf.model.packed import round_rows
-
-
-def full_precision(values: Tensor) -> AbstractContextManager[Any]:
-    """Switches autocast off. Costs nothing where it is off already."""
-    device = values.device.type
-    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
+from arm_hf.model.precision import round_rows
 
 
 def token_linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -56,6 +47,24 @@ def last_states(rnn: nn.GRU, matches: Tensor, windows: Tensor) -> Tensor:
     steps = nn.utils.rnn.PackedSequence(matches.index_select(0, order.data).flatten(0, 1), order.batch_sizes * replies)
     assert order.unsorted_indices is not None
     return rnn(steps)[1].view(len(windows), replies, -1).index_select(0, order.unsorted_indices)
+
+
+def of_role(values: Tensor, roles: Tensor, encoders: int) -> Tensor:
+    """Each row's part for its role. (rows, encoders * width) -> (rows, width). A lone encoder serves both roles."""
+    rows = torch.arange(values.shape[0], device=values.device) * encoders + roles % encoders
+    return values.reshape(-1, values.shape[1] // encoders).index_select(0, rows)
+
+
+def transfer(start: Tensor, encoders: int) -> TokenLinear:
+    """A transfer matrix for each encoder. All start equal, so that the model begins as a matcher of like words."""
+    layer = TokenLinear(start.shape[1], encoders * len(start), bias=False)
+    layer.weight = nn.Parameter(start.repeat(encoders, 1))
+    return layer
+
+
+def by_head(states: Tensor, heads: int) -> Tensor:
+    """(tokens, heads * head_size) -> (heads, tokens, head_size)"""
+    return states.reshape(states.shape[0], heads, states.shape[1] // heads).transpose(0, 1)
 
 
 def unit(values: Tensor) -> Tensor:

@@ -1,20 +1,23 @@
-"""The adaptive response matching network (Wang and Fang, NLDB 2020)."""
+"""The presets `arm` and `arm-minilm`: the paper's four stages, rebuilt to be quick on a CPU."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from arm_hf.model.configuration_arm import ArmConfig
-from arm_hf.model.layers import full_precision, last_states, start_as_average, unit
-from arm_hf.model.matching import PooledMatcher, SoftmaxMatcher
+from arm_hf.model.layers import last_states, unit
+from arm_hf.model.matching import PooledMatcher
+from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.model.network import Contexts, Knowledge
 from arm_hf.model.packed import Packed
-from arm_hf.model.ranker import Ranker
-from arm_hf.model.representation import GruEncoder, KnowledgeGate, PieceEncoder
+from arm_hf.model.precision import full_precision
+from arm_hf.model.representation import PieceEncoder, Scope, SplitGate
 
 _AGES = 10  # older turns share the last gate
+_TRACED_LAYERS = (nn.Dropout, nn.Embedding, nn.GRU, nn.Linear, nn.ReLU, nn.Sequential)
 
 
 class ContextVector(nn.Module):
@@ -31,14 +34,14 @@ class ContextVector(nn.Module):
             self.perceptron.get_parameter("2.weight").mul_(0.1)
 
     def forward(self, contexts: Contexts) -> Tensor:
-        real = contexts.windows >= 0
-        ages = (real.sum(1, keepdim=True) - real.cumsum(1)).clamp_(max=_AGES - 1) * 2 + contexts.roles[contexts.windows]
-        vectors = contexts.vectors[contexts.windows, : self.gates.shape[2]] * real[:, :, None]
+        real, turns = (contexts.windows >= 0).long(), contexts.windows.clamp(min=0)
+        ages = (real.sum(1, keepdim=True) - real.cumsum(1)).clamp(max=_AGES - 1) * 2 + contexts.roles[turns]
+        vectors = contexts.vectors[:, : self.gates.shape[2]][turns] * real[:, :, None]
         sums = unit((self.gates[ages] * vectors[:, :, None]).sum(1))  # (contexts, 2, width)
         return unit(sums[:, 0].add(self.perceptron(sums.flatten(1) * 4), alpha=0.25)) * (10 * self.scale)
 
 
-class ArmModel(Ranker):
+class ArmModel(RankerModel):
     """Representation, the knowledge gate, a matching encoder for each role, and a GRU over the turns.
 
     >>> import arm_hf
@@ -51,68 +54,63 @@ class ArmModel(Ranker):
 
     def __init__(self, config: ArmConfig) -> None:
         super().__init__(config)
-        paper = config.encoder == "gru"
-        self.encoder = GruEncoder(config) if paper else PieceEncoder(config)
-        self.knowledge = KnowledgeGate(config.hidden_size) if config.use_knowledge else None
-        self.matcher = SoftmaxMatcher(config) if paper else PooledMatcher(config)
+        self.encoder = PieceEncoder(config)
+        self.knowledge = SplitGate(config.hidden_size) if config.use_knowledge else None
+        self.scope = Scope(config) if config.scope_size else None
+        self.matcher = PooledMatcher(config)
         self.accumulator = nn.GRU(config.match_size, config.match_size)
         self.classifier = nn.Linear(config.match_size, 1)
-        self.context = None if paper else ContextVector(config)
-        if paper:  # from a random start it stays at chance, so every stage starts by passing on like words
-            start_as_average(self.accumulator)
-            with torch.no_grad():
-                self.classifier.weight.mul_(0.3).add_(0.02)
-                self.classifier.bias.fill_(1.4)
+        self.context = ContextVector(config)
         self.post_init()
 
     def get_input_embeddings(self) -> nn.Module:
-        backbone = getattr(self.encoder, "backbone", None)
-        return backbone.model.get_input_embeddings() if backbone else self.encoder.table
+        return self.encoder.backbone.model.get_input_embeddings() if self.encoder.backbone else self.encoder.table
+
+    def has_graphs(self) -> bool:
+        """Not with a backbone, nor with a subclass, a hook or a layer of the user's own."""
+        return self.encoder.backbone is None and all(
+            (type(module) in _TRACED_LAYERS or type(module).__module__.startswith("arm_hf.model."))
+            and not (module._forward_hooks or module._forward_pre_hooks)
+            for module in self.modules()
+        )
 
     def describe(self, descriptions: Packed) -> Tensor:
-        assert self.knowledge is not None
-        states = self.encoder(descriptions)
-        if isinstance(self.matcher, SoftmaxMatcher):
-            return self.knowledge.described(descriptions.last(states))
-        with full_precision(states):
-            means = self.matcher.pool(descriptions._replace(states=states))[1]
-        return self.knowledge.described(means * self.config.hidden_size**0.5)
+        return self.describe_states(self.represent(descriptions, None))
 
-    def represent(
-        self,
-        texts: Packed,
-        knowledge: Knowledge | None,
-        taps: tuple[Tensor, Tensor] | None = None,
-        gate: Tensor | None = None,
-    ) -> Packed:
-        states = self.encoder(texts, taps) if taps else self.encoder(texts)
-        return texts._replace(
-            states=self.knowledge(states, knowledge, gate) if knowledge and self.knowledge else states
-        )
+    def describe_states(self, descriptions: Packed) -> Tensor:
+        assert self.knowledge is not None
+        with full_precision(descriptions.states):
+            means = self.matcher.pool(descriptions)[1]
+        return self.knowledge.described(means * self.knowledge.gate.weight.shape[0] ** 0.5)
+
+    def represent(self, texts: Packed, knowledge: Knowledge | None, folded: Tensor | None = None) -> Packed:
+        states = self.encoder(texts, folded)
+        return replace(texts, states=self.knowledge(states, knowledge) if knowledge and self.knowledge else states)
 
     def frozen_represent(self) -> Callable[[Packed, Knowledge | None], Packed]:
-        taps = (
-            self.encoder.folded_taps() if isinstance(self.encoder, PieceEncoder) and not self.encoder.backbone else None
-        )
-        return partial(self.represent, taps=taps, gate=self.knowledge.state_weight() if self.knowledge else None)
+        folded = None if self.encoder.backbone else self.encoder.fold(self.encoder.table.weight)
+        return partial(self.represent, folded=folded)
 
     def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:
-        return self.matcher.prepare_turns(turns, roles)
+        return self.matcher.prepare_turns(self.scope(turns) if self.scope else turns, roles)
 
     def prepare_replies(self, replies: Packed) -> Packed:
         return self.matcher.prepare_replies(replies)
 
     def match(self, turns: Packed, roles: Tensor, replies: Packed) -> Tensor:
-        return self.matcher(turns, roles, replies)
+        return self.matcher(turns, roles, replies, self.config.match_words)
 
     def accumulate(self, matches: Tensor, windows: Tensor) -> Tensor:
-        return self.classifier(last_states(self.accumulator, matches, windows))[..., 0] * 4
+        return self.classify(last_states(self.accumulator, matches, windows))
 
-    def queries(self, contexts: Contexts) -> Tensor | None:
-        return self.context(contexts) if self.context else None
+    def classify(self, states: Tensor) -> Tensor:
+        return self.classifier(states)[..., 0] * 4
+
+    def queries(self, contexts: Contexts) -> Tensor:
+        return self.context(contexts)
 
     def keys(self, reply_vectors: Tensor) -> Tensor:
-        return reply_vectors[:, : self.config.hidden_size]
+        return reply_vectors[:, : self.context.gates.shape[2]]
 
     def matching_matrix(self, turn: Packed, roles: Tensor, reply: Packed) -> Tensor:
-        return self.matcher.matrix(turn, roles, reply)
+        return self.matcher.matrix(turn.states, reply.states)

@@ -2,20 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
 from arm_hf.hub.checkpoint import Checkpoint
-from arm_hf.model.configuration_ranker import RankerConfig
-from arm_hf.model.layers import full_precision
 from arm_hf.model.packed import Packed
-from arm_runtime.text.conversation import USER, Turn
-from arm_runtime.text.glossary import Glossary
-from arm_runtime.text.tokens import TextPacker, Tokens
+from arm_hf.model.precision import full_precision
+from arm_runtime.text.conversation import Turn
 
 
 @dataclass
@@ -55,10 +51,7 @@ class Network(Checkpoint):
 
     main_input_name = "codes"
     accepts_loss_kwargs = False
-
-    def __init__(self, config: RankerConfig) -> None:
-        super().__init__(config)
-        self._packer: TextPacker | None = None
+    keeps_matches = True  # False where a pair's matching vector is too large to hold many
 
     def describe(self, descriptions: Packed) -> Tensor:
         """(descriptions, width): what `represent` is given at each keyword."""
@@ -96,39 +89,11 @@ class Network(Checkpoint):
 
     def logits(self, matches: Tensor, windows: Tensor, queries: Tensor | None, reply_vectors: Tensor) -> Tensor:
         logits = self.accumulate(matches, windows)
-        return logits if queries is None else logits.addmm(queries, self.keys(reply_vectors).T)
+        return logits if queries is None else logits + queries @ self.keys(reply_vectors).t()
 
     def matching_matrix(self, turn: Packed, roles: Tensor, reply: Packed) -> Tensor:
         """(turn tokens, reply tokens) for one prepared pair."""
         raise ValueError(f"{self.config.model_type} has no matching matrix to show")
-
-    def window(self, turns: Sequence[Turn]) -> Sequence[Turn]:
-        """The turns that the model reads."""
-        return turns[-self.config.max_turns :] or [(USER, "")]
-
-    def tokenize(self, texts: Sequence[str], max_tokens: int | None = None) -> Tokens:
-        if self.tokenizer is None:
-            raise ValueError("this model has no tokenizer; load a saved model, or set model.tokenizer")
-        if self._packer is None or self._packer.tokenizer is not self.tokenizer:
-            self._packer = TextPacker(self.tokenizer)
-        return self._packer(texts, min(max_tokens or self.config.max_tokens, self.config.max_tokens))
-
-    def inputs(
-        self, tokens: Tokens, turns: Sequence[Turn], windows: list[list[int]], glossaries: Sequence[Glossary]
-    ) -> dict[str, Tensor]:
-        """The arguments of `forward`. `tokens` holds the turns, then the replies."""
-        arrays: dict[str, Any] = {**tokens._asdict(), "roles": [role for role, _ in turns], "windows": windows}
-        descriptions: dict[str, int] = {}
-        mentions = {
-            position: descriptions.setdefault(glossary.descriptions[entry], len(descriptions))
-            for glossary in (glossaries if self.config.use_knowledge else ())
-            for position, entry in np.column_stack(glossary.find(tokens)).tolist()
-        }
-        if mentions:
-            described = self.tokenize(list(descriptions))
-            arrays.update(mentions=[list(mentions), list(mentions.values())])
-            arrays.update(description_codes=described.codes, description_lengths=described.lengths)
-        return {name: torch.as_tensor(array) for name, array in arrays.items()}
 
     def forward(
         self,
@@ -142,7 +107,7 @@ class Network(Checkpoint):
         labels: Tensor | None = None,
         logit_offsets: Tensor | None = None,
     ) -> RankingOutput:
-        """Scores every context against every reply. `inputs` builds the arguments.
+        """Scores every context against every reply. `RankerModel.inputs` builds the arguments.
 
         Args:
             codes: (tokens,) The turns, then the replies, end to end.

@@ -1,102 +1,19 @@
-"""ARM's first stage: the token states of each text, and the knowledge layer."""
+"""The first stage of `arm`: the token states of each text. Sizes are read from tensors; see `export.py`."""
 
-import numpy as np
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel
 
+from arm_hf.model.backbone import Backbone
 from arm_hf.model.configuration_arm import ArmConfig
-from arm_hf.model.layers import TokenLinear, start_as_average, token_linear
-from arm_hf.model.network import Knowledge
+from arm_hf.model.layers import TokenLinear, token_linear
+from arm_hf.model.modeling_arm_paper import KnowledgeGate
 from arm_hf.model.packed import Packed
-from arm_runtime.text.tokens import ID_MASK, SHAPE_SHIFT, SHAPES
+from arm_hf.model.precision import full_precision
+from arm_runtime.text.tokens import SHAPE_SHIFT, SHAPES
 
-_BACKBONE_TOKENS = 2048  # in one call of the backbone
-_GROUP_LENGTHS = np.array([10, 16, 24, 34, 48, 72, 136, 200, 300])  # texts between two of these share a call
-
-
-class KnowledgeGate(nn.Module):
-    """h' = b h + (1 - b) tanh(Ws [h; k; h - k]) with b = sigmoid(Wg [h; k; h - k]), at keywords only."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.gate, self.fusion = nn.Linear(3 * width, width), nn.Linear(3 * width, width)
-        with torch.no_grad():  # a keyword starts as a blend of itself and its description
-            self.fusion.weight.mul_(0.1)[:, width : 2 * width] += torch.eye(width)
-
-    def _thirds(self) -> tuple[Tensor, ...]:
-        """W [h; k; h - k] = (W1 + W3) h + (W2 - W3) k, so a description's share is computed once."""
-        return torch.cat([self.gate.weight, self.fusion.weight]).chunk(3, 1)
-
-    def state_weight(self) -> Tensor:
-        first, _, third = self._thirds()
-        return first + third
-
-    def described(self, embeddings: Tensor) -> Tensor:
-        _, second, third = self._thirds()
-        return token_linear(embeddings, second - third, torch.cat([self.gate.bias, self.fusion.bias]))
-
-    def forward(self, states: Tensor, knowledge: Knowledge, state_weight: Tensor | None = None) -> Tensor:
-        own, weight = (
-            states.index_select(0, knowledge.positions),
-            self.state_weight() if state_weight is None else state_weight,
-        )
-        gate, fusion = token_linear(own, weight).add_(knowledge.descriptions).chunk(2, 1)
-        fused = torch.lerp(fusion.tanh(), own, gate.sigmoid())
-        write = states.index_copy if states.requires_grad else states.index_copy_
-        return write(0, knowledge.positions, fused)
-
-
-class GruEncoder(nn.Module):
-    """The paper's word vectors and GRU."""
-
-    def __init__(self, config: ArmConfig) -> None:
-        super().__init__()
-        self.table = nn.Embedding(config.vocab_size, config.hidden_size)
-        self.gru = start_as_average(nn.GRU(config.hidden_size, config.hidden_size), memory=-1)
-
-    def forward(self, texts: Packed) -> Tensor:
-        return texts.recur(self.gru, self.table(texts.codes & ID_MASK)).float()
-
-
-class Backbone(nn.Module):
-    """A Hugging Face encoder that reads each text alone, in batches of like length."""
-
-    def __init__(self, config: ArmConfig) -> None:
-        super().__init__()
-        # Plain attention trains several times faster on a CPU than the fused kernel, on texts this short.
-        self.model = AutoModel.from_config(config.backbone_config, attn_implementation="eager", dtype=torch.float32)
-        self.norm = nn.LayerNorm(config.hidden_size)
-        self.prefix, self.suffix = config.prefix_ids or [], config.suffix_ids or []
-
-    def forward(self, ids: Tensor, texts: Packed) -> Tensor:
-        device, before = ids.device, len(self.prefix)
-        lengths = texts.lengths.cpu().numpy() + before + len(self.suffix)
-        groups, longest = _GROUP_LENGTHS.searchsorted(lengths), np.zeros(len(_GROUP_LENGTHS) + 1, np.int64)
-        np.maximum.at(longest, groups, lengths)
-        widths = longest[groups]
-        order = widths.argsort(kind="stable")
-        starts = np.empty_like(widths)
-        starts[order] = widths[order].cumsum() - widths[order]
-        real = torch.as_tensor(starts + before, device=device)[texts.owner] + texts.places()
-        flat, mask = ids.new_zeros(widths.sum()), ids.new_zeros(widths.sum())
-        flat[real], mask[real] = ids, 1
-        for first, special in ((starts, self.prefix), (starts + lengths - len(self.suffix), self.suffix)):
-            for offset, token in enumerate(special):
-                flat[first + offset], mask[first + offset] = token, 1
-        shapes = [
-            (min(step, count - done), width)
-            for width, count in zip(*map(np.ndarray.tolist, np.unique(widths, return_counts=True)), strict=True)
-            for step in [max(1, _BACKBONE_TOKENS // width)]
-            for done in range(0, count, step)
-        ]
-        sizes = [rows * width for rows, width in shapes]
-        embedded = self.model.get_input_embeddings()(flat)  # one look-up, so one gradient the size of the table
-        states = [
-            self.model(inputs_embeds=part.unflatten(0, shape), attention_mask=seen.view(shape))[0].flatten(0, 1)
-            for part, seen, shape in zip(embedded.split(sizes), mask.split(sizes), shapes, strict=True)
-        ]
-        return self.norm(torch.cat(states).index_select(0, real).float())
+_DOUBLINGS = 10  # the running state reaches back 2 ** 10 tokens
 
 
 class PieceEncoder(nn.Module):
@@ -115,22 +32,76 @@ class PieceEncoder(nn.Module):
             self.shapes.weight *= 0.05
             self.output.weight *= 0.3
 
-    def folded_taps(self) -> tuple[Tensor, Tensor]:
-        """The taps' products with every row of both tables, which turn most of the arithmetic into look-ups."""
-        return self.table.weight @ self.taps.weight.T, self.taps(self.shapes.weight)
+    def fold(self, table: Tensor) -> Tensor:
+        """The taps' products with every row of the table, which turn most of the arithmetic into look-ups."""
+        return nn.functional.linear(table, self.taps.weight).reshape(-1, self.output.weight.shape[1])
 
-    def forward(self, texts: Packed, folded: tuple[Tensor, Tensor] | None = None) -> Tensor:
-        ids, shapes = texts.codes & ID_MASK, texts.codes >> SHAPE_SHIFT & SHAPES - 1
+    def forward(self, texts: Packed, folded: Tensor | None = None) -> Tensor:
+        ids, shapes = texts.ids(), texts.codes.div(1 << SHAPE_SHIFT, rounding_mode="trunc").fmod(SHAPES)
         states = self.table.weight.index_select(0, ids) if self.backbone is None else self.backbone(ids, texts)
-        states += self.shapes.weight.index_select(0, shapes)
-        if folded is None:
-            states = self.dropout(states)
-            taps = self.taps(states)
-        else:
-            taps = folded[0].index_select(0, ids).add_(folded[1].index_select(0, shapes))
-        left, centre, right = taps.chunk(3, 1)
+        states = states + self.shapes.weight.index_select(0, shapes)
+        if folded is not None:
+            return self.output(self._look_up(folded, ids, shapes, texts.owner).relu_()).add_(states)
+        states = self.dropout(states)
+        left, centre, right = self.taps(states).chunk(3, 1)
         joined = (texts.owner[1:] == texts.owner[:-1]).to(states.dtype)[:, None]
         hidden = centre.clone()
         hidden[1:].addcmul_(left[:-1], joined)
         hidden[:-1].addcmul_(right[1:], joined)
         return self.output(hidden.relu_()).add_(states)
+
+    def _look_up(self, folded: Tensor, ids: Tensor, shapes: Tensor, owner: Tensor) -> Tensor:
+        """The same convolution, as a sum of four rows: one for each tap's token, and one for all three shapes."""
+        joined, width = (owner[1:] == owner[:-1]).long(), folded.shape[1]
+
+        def neighbours(values: Tensor) -> tuple[Tensor, Tensor]:
+            """The value before and after each token; 0 at the edges of a text."""
+            return nn.functional.pad(values[:-1] * joined, (1, 0)), nn.functional.pad(values[1:] * joined, (0, 1))
+
+        # An edge reads the token 0 and a further shape, whose row takes that token's product out again.
+        by_shape = torch.cat([-self.fold(self.table.weight[:1]), self.taps(self.shapes.weight).reshape(-1, width)])
+        triples = by_shape[0::3, None, None] + by_shape[None, 1::3, None] + by_shape[None, None, 2::3]
+        (before, after), (left, right) = neighbours(shapes + 1), neighbours(ids)
+        hidden = triples.reshape(-1, width).index_select(0, (before * (SHAPES + 1) + shapes + 1) * (SHAPES + 1) + after)
+        for tap, rows in enumerate((left, ids, right)):
+            hidden = hidden + folded.index_select(0, rows * 3 + tap)
+        return hidden
+
+
+class SplitGate(KnowledgeGate):
+    """The paper's gate. W [h; k; h - k] = (W1 + W3) h + (W2 - W3) k, so a description's share is computed once."""
+
+    def _thirds(self) -> tuple[Tensor, ...]:
+        return torch.cat([self.gate.weight, self.fusion.weight]).chunk(3, 1)
+
+    def described(self, embeddings: Tensor) -> Tensor:
+        _, second, third = self._thirds()
+        return token_linear(embeddings, second - third, torch.cat([self.gate.bias, self.fusion.bias]))
+
+    def products(self, own: Tensor, descriptions: Tensor) -> list[Tensor]:
+        first, _, third = self._thirds()
+        return list((token_linear(own, first + third) + descriptions).chunk(2, 1))
+
+
+class Scope(nn.Module):
+    """A gated running mean over a turn's tokens, so that a word knows of a "not" or a sign-off some way before it."""
+
+    def __init__(self, config: ArmConfig) -> None:
+        super().__init__()
+        self.read = nn.Linear(config.hidden_size, 2 * config.scope_size)
+        self.write = nn.Linear(config.scope_size, config.hidden_size, bias=False)
+        with torch.no_grad():  # memories from a few tokens to a few hundred
+            self.read.bias[: config.scope_size] = torch.linspace(1, 5, config.scope_size)
+            self.write.weight *= 0.3
+
+    def forward(self, turns: Packed) -> Packed:
+        def earlier(values: Tensor, step: int) -> Tensor:
+            return nn.functional.pad(values, (0, 0, step, 0))[:-step]
+
+        with full_precision(turns.states):
+            gates, values = self.read(turns.states).chunk(2, 1)
+            held = (-gates).sigmoid() * values.tanh()
+            kept = gates.sigmoid() * (turns.places() > 0)[:, None]
+            for step in (2**n for n in range(_DOUBLINGS)):  # held[t] += kept[t] * held[t - 1], by doubling
+                held, kept = held + kept * earlier(held, step), kept * earlier(kept, step)
+            return replace(turns, states=turns.states + self.write(held))

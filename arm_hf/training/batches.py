@@ -12,7 +12,8 @@ from datasets import Dataset
 from torch import Tensor
 
 from arm_hf.evaluation.examples import examples_in
-from arm_hf.model.network import Network, share_turns
+from arm_hf.model.modeling_ranker import RankerModel
+from arm_hf.model.network import share_turns
 from arm_hf.training.augmentation import Disguise, reword
 from arm_runtime.text.conversation import ASSISTANT, Turn
 from arm_runtime.text.glossary import Glossary
@@ -80,7 +81,12 @@ def _light_columns(conversations: Dataset) -> list[str]:
 
 class Collator:
     def __init__(
-        self, model: Network, rows: Rows, augment: bool, tokens: int = TRAINING_TOKENS, teacher: Teacher | None = None
+        self,
+        model: RankerModel,
+        rows: Rows,
+        augment: bool,
+        tokens: int = TRAINING_TOKENS,
+        teacher: Teacher | None = None,
     ) -> None:
         self.tokens = tokens
         self.model, self.rows, self.augment, self.teacher = model, rows, augment, teacher

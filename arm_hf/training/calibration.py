@@ -7,10 +7,10 @@ from scipy.optimize import minimize
 
 from arm_hf.evaluation.examples import Example
 from arm_hf.evaluation.measure import ranks_of
-from arm_hf.model.ranker import Ranker
+from arm_hf.model.modeling_ranker import RankerModel
 
 
-def calibrate(model: Ranker, logits: Sequence[np.ndarray], examples: Sequence[Example]) -> None:
+def calibrate(model: RankerModel, logits: Sequence[np.ndarray], examples: Sequence[Example]) -> None:
     top, correct = np.array([row.max() for row in logits], np.float64), ranks_of(logits, examples) == 1
     # Platt's softened targets keep the fit finite when a small validation set is all right or all wrong.
     targets = np.where(correct, (correct.sum() + 1) / (correct.sum() + 2), 1 / ((~correct).sum() + 2))

@@ -7,7 +7,7 @@ from huggingface_hub import EvalResult, ModelCardData
 
 from arm_hf.evaluation.report import as_markdown, table
 from arm_hf.hub.checkpoint import CARD_MODEL_ID
-from arm_hf.model.ranker import Ranker
+from arm_hf.model.modeling_ranker import RankerModel
 
 _METRICS = {"r@1": "recall_at_1", "r@5": "recall_at_5", "r@10": "recall_at_10", "mrr": "mrr", "map": "map"}
 _LIBRARIES = ("arm-hf", "transformers", "torch", "tokenizers", "datasets")
@@ -26,7 +26,7 @@ class Facts(NamedTuple):
     private: bool = True
 
 
-def model_card(model: Ranker, facts: Facts, measured: dict[str, Any]) -> str:
+def model_card(model: RankerModel, facts: Facts, measured: dict[str, Any]) -> str:
     config = model.config
     return f"""\
 ---
@@ -110,7 +110,7 @@ def _metadata(facts: Facts, measured: dict[str, Any]) -> ModelCardData:
     )
 
 
-def _training(model: Ranker, facts: Facts) -> dict[str, Any]:
+def _training(model: RankerModel, facts: Facts) -> dict[str, Any]:
     duration = f"{facts.seconds:.0f} s" if facts.seconds < 120 else f"{facts.seconds / 60:,.0f} min"
     return {
         "Preset": facts.preset,

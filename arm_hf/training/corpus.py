@@ -7,7 +7,7 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 
-from arm_hf.model.ranker import Ranker
+from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.training.vocabulary import widely_used, without_identifiers
 from arm_runtime.text.tokens import ID_MASK
 
@@ -27,7 +27,7 @@ def sampled_texts(conversations: Dataset) -> list[str]:
     return [text for _, texts in grouped_texts(spread) for text in texts]
 
 
-def common_tokens(model: Ranker, conversations: Dataset) -> np.ndarray:
+def common_tokens(model: RankerModel, conversations: Dataset) -> np.ndarray:
     """The ids of the tokens that enough conversations use, outside addresses and long numbers."""
 
     def ids(texts: list[str]) -> list[int]:
@@ -36,7 +36,7 @@ def common_tokens(model: Ranker, conversations: Dataset) -> np.ndarray:
     return np.array(sorted(widely_used((group, ids(texts)) for group, texts in grouped_texts(conversations))), np.int64)
 
 
-def log_idf(model: Ranker, conversations: Dataset) -> Tensor:
+def log_idf(model: RankerModel, conversations: Dataset) -> Tensor:
     """(vocabulary,) A token that few conversations use counts as unused, so that nothing tells the two apart."""
     tokens, size = model.tokenize(sampled_texts(conversations)), model.config.vocab_size
     owners = np.arange(len(tokens.lengths)).repeat(tokens.lengths)

@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from tqdm.auto import tqdm
 
+from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.model.network import Contexts, share_turns
 from arm_hf.model.packed import Packed
-from arm_hf.model.ranker import Ranker
-from arm_hf.model.scoring import blocks
 from arm_hf.training.arguments import has_bfloat16
 from arm_hf.training.batches import TRAINING_TOKENS
+from arm_runtime.scoring import blocks
 from arm_runtime.text.conversation import Turn
 from arm_runtime.text.tokens import spans
 
@@ -23,7 +23,7 @@ from arm_runtime.text.tokens import spans
 class Teacher:
     """Keeps the token states of `texts` in `cache`, as float16: 0.8 kB a token."""
 
-    def __init__(self, model: Ranker, texts: Sequence[str], cache: Path) -> None:
+    def __init__(self, model: RankerModel, texts: Sequence[str], cache: Path) -> None:
         self.model = model.requires_grad_(False)
         self.autocast = torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(use_cpu=True))
         self.texts = texts = sorted(set(texts), key=lambda text: (len(text), text))
@@ -84,7 +84,7 @@ class Teacher:
         )
 
 
-def imitate_vectors(student: Ranker, teacher: Teacher, epochs: int = 2, batch: int = 256) -> None:
+def imitate_vectors(student: RankerModel, teacher: Teacher, epochs: int = 2, batch: int = 256) -> None:
     """Pre-trains the student to give each text the teacher's vector, which says far more than one right reply does."""
     texts = teacher.texts
     tokens, targets = student.eval().tokenize(texts, TRAINING_TOKENS), teacher.vectors(texts)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from arm_hf.baselines.modeling_arc_ii import ArcIIModel
 from arm_hf.baselines.modeling_drmm import DrmmModel
-from arm_hf.model.ranker import Ranker
+from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.training import vocabulary
 from arm_hf.training.corpus import grouped_texts, log_idf, sampled_texts
 from arm_hf.training.presets import Preset
@@ -24,13 +24,13 @@ _MIN_SPREAD = 0.1
 logger = logging.getLogger("arm_hf")
 
 
-def new_model(preset: Preset, tokenizer: Any, settings: dict[str, Any]) -> Ranker:
+def new_model(preset: Preset, tokenizer: Any, settings: dict[str, Any]) -> RankerModel:
     model = preset.model_class(preset.model_class.config_class(vocab_size=len(tokenizer), **settings))
     model.tokenizer = tokenizer
     return model
 
 
-def grow_vocabulary(model: Ranker, conversations: Dataset) -> None:
+def grow_vocabulary(model: RankerModel, conversations: Dataset) -> None:
     """A new word starts as the mean of the pieces that it used to be split into."""
     known = vocabulary.pieces_of(model.tokenizer)
     new = vocabulary.new_pieces(known, vocabulary.common_words(grouped_texts(conversations)))
@@ -54,7 +54,7 @@ def _unit_variance(rows: Tensor) -> Tensor:
 
 def from_distilled_table(
     preset: Preset, encoder: Any, tokenizer: Any, conversations: Dataset, settings: dict[str, Any]
-) -> Ranker:
+) -> RankerModel:
     """Each of the encoder's pieces and each common word goes through the encoder alone."""
     sources: dict[str, list[int]] = {}
     for token in sorted(set(range(min(len(tokenizer), 2 * _ENCODER_PIECES))) - set(tokenizer.all_special_ids)):
@@ -87,7 +87,7 @@ def _encode_alone(encoder: Any, tokenizer: Any, entries: Sequence[list[int]]) ->
     return nn.functional.normalize(vectors)
 
 
-def from_word2vec(preset: Preset, conversations: Dataset, settings: dict[str, Any]) -> Ranker:
+def from_word2vec(preset: Preset, conversations: Dataset, settings: dict[str, Any]) -> RankerModel:
     try:
         from gensim.models import Word2Vec  # slow to import, and only these presets need it
     except ImportError as error:

@@ -12,7 +12,8 @@ from arm_hf.baselines.modeling_dual_encoder import DualEncoderModel
 from arm_hf.baselines.modeling_mrfn import MrfnModel
 from arm_hf.baselines.modeling_smn import SmnModel
 from arm_hf.model.modeling_arm import ArmModel
-from arm_hf.model.ranker import Ranker
+from arm_hf.model.modeling_arm_paper import ArmPaperModel
+from arm_hf.model.modeling_ranker import RankerModel
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Preset:
         canned: The fields that differ for logs in which a few replies recur.
     """
 
-    model_class: type[Ranker]
+    model_class: type[RankerModel]
     inputs: Literal["pieces", "words", "backbone"]
     config: dict[str, Any] = field(default_factory=dict)
     learning_rate: float = 2e-3
@@ -40,21 +41,7 @@ class Preset:
     canned: dict[str, Any] = field(default_factory=dict)
 
 
-_PAPER = Preset(
-    ArmModel,
-    "words",
-    {
-        "encoder": "gru",
-        "hidden_size": 200,
-        "num_heads": 4,
-        "head_size": 50,
-        "match_size": 50,
-        "max_tokens": 50,
-        "dropout": 0.5,
-    },
-    learning_rate=5e-4,
-    batch_size=6,
-)
+_PAPER = Preset(ArmPaperModel, "words", learning_rate=5e-4, batch_size=6)
 
 PRESETS = {
     "arm": Preset(
@@ -77,8 +64,8 @@ PRESETS = {
         epochs=(2, 5),
     ),
     "arm-paper": _PAPER,
-    "arm-s": replace(_PAPER, config={**_PAPER.config, "separate_encoders": False}),
-    "arm-k": replace(_PAPER, config={**_PAPER.config, "use_knowledge": False}),
+    "arm-s": replace(_PAPER, config={"separate_encoders": False}),
+    "arm-k": replace(_PAPER, config={"use_knowledge": False}),
     # A step's cost grows with the square of the batch, so the dearer a pair is, the smaller the batch.
     "dual-encoder": Preset(DualEncoderModel, "words", learning_rate=1e-3, batch_size=16),
     "drmm": Preset(DrmmModel, "words", learning_rate=1e-2, batch_size=16),

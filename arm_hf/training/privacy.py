@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from arm_hf.baselines.modeling_mrfn import MrfnModel
-from arm_hf.model.ranker import Ranker
+from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.training import vocabulary
 
 
@@ -18,7 +18,7 @@ class CommonRows:
     No optimizer, weight decay or saved optimizer state can then touch a rare row, and a step has less to do.
     """
 
-    def __init__(self, model: Ranker, common: np.ndarray) -> None:
+    def __init__(self, model: RankerModel, common: np.ndarray) -> None:
         """`common` holds the ids of the tokens that may learn."""
         tables = [model.get_input_embeddings().weight]
         tables += [table for name, table in model.named_parameters() if name.endswith("log_idf")]

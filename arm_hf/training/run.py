@@ -14,7 +14,7 @@ from transformers import TrainerCallback, TrainingArguments, set_seed
 from arm_hf.data.knowledge import load_knowledge
 from arm_hf.evaluation.examples import Example
 from arm_hf.evaluation.measure import summarise
-from arm_hf.model.ranker import Ranker
+from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.training.arguments import LEARNING_FLAGS, Options, training_arguments
 from arm_hf.training.batches import TRAINING_TOKENS, Collator, Rows, Teacher
 from arm_hf.training.calibration import calibrate
@@ -28,6 +28,7 @@ from arm_hf.training.splits import read_data
 from arm_hf.training.start import preset_name, starting_model
 from arm_hf.training.trainer import RankingTrainer
 from arm_hf.training.vocabulary import pieces_of
+from arm_runtime.storage import as_private_as
 
 logger = logging.getLogger("arm_hf")
 
@@ -37,7 +38,7 @@ def train(
     flags: Sequence[str] = (),
     teacher: Teacher | None = None,
     callbacks: Sequence[TrainerCallback] = (),
-) -> tuple[Ranker, dict[str, Any]]:
+) -> tuple[RankerModel, dict[str, Any]]:
     """Trains, calibrates and saves. `flags` are those of `TrainingArguments`. Returns the model and its figures."""
     args = training_arguments(options, flags)
     folder, name = Path(args.output_dir), preset_name(options.preset, options.model_name_or_path)
@@ -56,8 +57,7 @@ def train(
         if not model.config.use_knowledge:
             raise ValueError(f"this {name} model has no knowledge layer; leave out --knowledge_file")
         model.add_knowledge(knowledge)
-    if (folder / "README.md").exists() and not (folder / "config.json").exists():
-        raise ValueError(f"{folder}: training would replace README.md; move it, or choose another folder")
+    model.check_folder(folder)
     checkpoints = Checkpoints(args, _identity(options, args, model, rows, examples))
     if checkpoint := _to_resume(checkpoints, args, options.overwrite_output_dir):
         logger.info("Resuming from %s", checkpoint)
@@ -75,7 +75,8 @@ def train(
         common_rows=CommonRows(model, common_tokens(model, rows.conversations)) if options.private else None,
     )
     started = time.monotonic()
-    trainer.train(resume_from_checkpoint=checkpoint)
+    with as_private_as(options.knowledge_file):
+        trainer.train(resume_from_checkpoint=checkpoint)
     seconds = time.monotonic() - started
 
     logits = trainer.logits(examples)
@@ -86,13 +87,14 @@ def train(
     )
     trainer.accelerator.wait_for_everyone()
     if args.should_save:
-        model.save_pretrained(folder)
+        with as_private_as(options.knowledge_file):
+            model.save_pretrained(folder)
         checkpoints.finish()
     return model, measured
 
 
 def _identity(
-    options: Options, args: TrainingArguments, model: Ranker, rows: Rows, examples: list[Example]
+    options: Options, args: TrainingArguments, model: RankerModel, rows: Rows, examples: list[Example]
 ) -> dict[str, str]:
     """Digests of all that must stay the same for a run to be resumed."""
     described = {

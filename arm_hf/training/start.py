@@ -6,12 +6,13 @@ import torch
 from datasets import Dataset
 from transformers import AutoModel, AutoTokenizer, PreTrainedTokenizerFast
 
-from arm_hf.loading import BUNDLED, load, model_class
-from arm_hf.model.ranker import Ranker
+from arm_hf.loading import load, model_class
+from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.training.corpus import log_idf
 from arm_hf.training.embeddings import from_distilled_table, from_word2vec, grow_vocabulary, new_model
 from arm_hf.training.presets import PRESETS, Preset
 from arm_hf.training.settings import check_settings
+from arm_runtime.checkpoint_format import BUNDLED
 from arm_runtime.text.glossary import Glossary
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -37,7 +38,7 @@ def preset_name(given: str | None, source: str | None) -> str:
     return given or own
 
 
-def starting_model(preset: Preset, source: str | None, conversations: Dataset, settings: dict[str, Any]) -> Ranker:
+def starting_model(preset: Preset, source: str | None, conversations: Dataset, settings: dict[str, Any]) -> RankerModel:
     """`source` is a checkpoint to go on from, or a Hugging Face encoder to build on. `settings` override the config."""
     check_settings(preset.model_class.config_class, settings)
     model = _built(
@@ -49,7 +50,7 @@ def starting_model(preset: Preset, source: str | None, conversations: Dataset, s
     return model
 
 
-def _built(preset: Preset, source: str | None, conversations: Dataset, settings: dict[str, Any]) -> Ranker:
+def _built(preset: Preset, source: str | None, conversations: Dataset, settings: dict[str, Any]) -> RankerModel:
     if source is None and preset.inputs == "pieces":
         model = _continued(str(BUNDLED), conversations, settings)
         model.glossary = Glossary({})
@@ -68,7 +69,7 @@ def _built(preset: Preset, source: str | None, conversations: Dataset, settings:
     return model
 
 
-def _continued(source: str, conversations: Dataset, settings: dict[str, Any]) -> Ranker:
+def _continued(source: str, conversations: Dataset, settings: dict[str, Any]) -> RankerModel:
     model = load(source)
     if settings:
         changed = type(model)(type(model.config).from_dict({**model.config.to_dict(), **settings}))
@@ -82,7 +83,7 @@ def _continued(source: str, conversations: Dataset, settings: dict[str, Any]) ->
     return model
 
 
-def _over_backbone(preset: Preset, encoder: Any, tokenizer: Any, _: Dataset, settings: dict[str, Any]) -> Ranker:
+def _over_backbone(preset: Preset, encoder: Any, tokenizer: Any, _: Dataset, settings: dict[str, Any]) -> RankerModel:
     if encoder.config.is_encoder_decoder:
         raise ValueError(f"{encoder.name_or_path}: an encoder is needed, not an encoder-decoder")
     framed, bare = tokenizer("a").input_ids, tokenizer("a", add_special_tokens=False).input_ids

@@ -61,7 +61,9 @@ def _run(args: argparse.Namespace) -> None:
     except ModuleNotFoundError as error:
         if error.name not in ("accelerate", "arm_hf"):
             raise
-        raise ImportError(f"`arm-hf {args.command}` needs the full package: `pip install .` in a clone") from None
+        from arm_runtime.extras import FULL_PACKAGE
+
+        raise ImportError(f"this use of `arm-hf {args.command}` needs {FULL_PACKAGE}") from None
     finally:
         gc.set_threshold(*thresholds)
         logger.removeHandler(handler)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from arm_hf.model.ranker import Ranker
     from arm_runtime.bank.bank import ReplyBank
+    from arm_runtime.ranker import Ranker
 
 CONVERSATION = "a JSON file: a list of messages, or an object with 'messages'"
 REPLIES = "a text file with one reply a line, or a table or JSON file"
@@ -32,7 +32,12 @@ def knowledge_flag(parser: ArgumentParser) -> None:
     parser.add_argument("--knowledge_file", help="a glossary: JSON Lines, CSV, or a folder of documents")
 
 
+def device_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", default="cpu", help="such as cuda or cuda:1 (default: %(default)s)")
+
+
 def model_flags(parser: ArgumentParser) -> None:
+    device_flag(parser)
     parser.add_argument("--model", help="a folder or a Hub id (default: the bundled arm-ubuntu)")
     knowledge_flag(parser)
 
@@ -54,11 +59,26 @@ def data_flags(parser: ArgumentParser) -> None:
     map_flag(parser)
 
 
-def open_model(args: Namespace) -> "Ranker":
-    """`--model`, with the entries of `--knowledge_file` added."""
+def open_torch_model(source: str | None, device: str) -> Any:
     from arm_hf.loading import load
 
-    model = load(args.model)
+    model = load(source)
+    try:
+        return model.to(device)
+    except (AssertionError, RuntimeError) as error:  # how torch reports a device that it lacks
+        raise ValueError(f"--device {device}: {str(error).splitlines()[0]}") from None
+
+
+def open_model(args: Namespace, with_torch: bool = False) -> Any:
+    """`--model` on `--device`, with the entries of `--knowledge_file`. Spares importing torch where it can."""
+    from arm_runtime.light_model import NeedsTorch, load
+
+    try:
+        model = open_torch_model(args.model, args.device) if with_torch or args.device != "cpu" else load(args.model)
+    except NeedsTorch:
+        if not find_spec("arm_hf"):
+            raise
+        model = open_torch_model(args.model, args.device)
     if args.knowledge_file:
         model.add_knowledge(open_glossary(args.knowledge_file))
     return model

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from arm_hf_cli.common import CONVERSATION, model_flags, open_model
+from arm_hf_cli.common import CONVERSATION, model_flags, open_model, open_torch_model
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from arm_hf.loading import BUNDLED, load
+    from arm_runtime.checkpoint_format import BUNDLED
     from arm_runtime.extras import needs_extra
     from arm_runtime.readers.chats import read_conversation
 
@@ -24,7 +24,9 @@ def run(args: Namespace) -> None:
         from arm_hf.evaluation.plots import draw_explanations, effect_rows
 
     conversation = read_conversation(args.conversation)
-    models = [(args.model or BUNDLED, open_model(args))] + ([(args.beside, load(args.beside))] if args.beside else [])
+    models = [(args.model or BUNDLED, open_model(args))] + (
+        [(args.beside, open_torch_model(args.beside, args.device))] if args.beside else []
+    )
     named = [(Path(source).absolute().name, model.explain(conversation, args.reply)) for source, model in models]
     draw_explanations(named).savefig(args.output, format=Path(args.output).suffix[1:] or "png")
     for name, explanation in named:

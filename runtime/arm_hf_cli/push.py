@@ -23,7 +23,7 @@ def run(args: Namespace) -> None:
     if sum(source is not None for source in (args.dataset, args.glossary, args.model or args.knowledge_file)) > 1:
         raise ValueError("a repository holds one thing; give only one of --model, --dataset and --glossary")
     if args.dataset is None and args.glossary is None:
-        commit = open_model(args).push_to_hub(args.repo_id, private=not args.public)
+        commit = open_model(args, with_torch=True).push_to_hub(args.repo_id, private=not args.public)
     else:
         rows = (
             load_knowledge(args.glossary)

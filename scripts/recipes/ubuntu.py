@@ -25,13 +25,13 @@ from arm_hf.data.conversations import load_conversations
 from arm_hf.data.knowledge import load_knowledge
 from arm_hf.evaluation.examples import load_examples
 from arm_hf.evaluation.measure import model_logits
-from arm_hf.loading import BUNDLED
 from arm_hf.training.augmentation import FRAMES, invented_name
 from arm_hf.training.calibration import calibrate
 from arm_hf.training.distillation import Teacher, imitate_vectors
 from arm_hf.training.presets import PRESETS
 from arm_hf.training.run import Options, train
 from arm_hf.training.start import ENCODER, starting_model
+from arm_runtime.checkpoint_format import BUNDLED
 from arm_runtime.text.conversation import USER
 from arm_runtime.text.glossary import Glossary
 from arm_runtime.text.tokens import ID_MASK

@@ -1,20 +1,20 @@
 """Reply banks: replies that were tokenised and encoded once."""
 
 import json
+import logging
 import os
+import re
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor
-from transformers.utils import logging
+from safetensors.numpy import load_file, save_file
 
 from arm_runtime.bank.search import SearchIndex
 from arm_runtime.storage import finish_save, staged
@@ -23,8 +23,9 @@ from arm_runtime.text.tokens import Tokens
 
 Reply = str | Mapping[str, Any]
 BANK_VERSION, REPLIES_FILE, TENSORS_FILE = 1, "bank.json", "bank.safetensors"
+BANK_FILES = REPLIES_FILE, TENSORS_FILE
 
-logger = logging.get_logger("transformers.arm")
+logger = logging.getLogger("arm_hf")
 
 
 class Encoder(Protocol):
@@ -34,7 +35,7 @@ class Encoder(Protocol):
 
     def fingerprint(self) -> str: ...
     def tokenize(self, texts: Sequence[str]) -> Tokens: ...
-    def bank_vectors(self, tokens: Tokens, glossary: Glossary) -> Tensor: ...
+    def bank_vectors(self, tokens: Tokens, glossary: Glossary) -> np.ndarray: ...
 
 
 def texts_of(replies: Sequence[Reply]) -> list[str]:
@@ -100,7 +101,7 @@ class ReplyBank(Sequence[Reply]):
             contents = self._contents
             index = contents.index
             if len(rows := glossary.changed_texts(contents.tokens, contents.glossary.entries)):
-                vectors = index.vectors()
+                vectors = index.vectors.copy()
                 vectors[rows] = model.bank_vectors(contents.tokens.select(rows), glossary)
                 index = SearchIndex(contents.tokens, vectors)
             self._contents = replace(contents, index=index, glossary=glossary, key=object())
@@ -111,7 +112,7 @@ class ReplyBank(Sequence[Reply]):
         with self._lock:
             old, new = self.contents(self._model), self._encode(replies)
             tokens = Tokens.join([old.tokens, new.tokens])
-            index = SearchIndex(tokens, torch.cat([old.index.vectors(), new.index.vectors()]))
+            index = SearchIndex(tokens, np.concatenate([old.index.vectors, new.index.vectors]))
             self._contents = Contents(old.replies + new.replies, tokens, index, old.fingerprint, old.glossary)
 
     def remove(self, corpus_ids: Iterable[int] = (), *, ids: Iterable[Any] = ()) -> None:
@@ -127,13 +128,12 @@ class ReplyBank(Sequence[Reply]):
             gone.update(row for row, name in named.items() if name in wanted)
             rows = np.delete(np.arange(len(old.replies)), list(gone))
             replies, tokens = [old.replies[row] for row in rows], old.tokens.select(rows)
-            index = SearchIndex(tokens, old.index.vectors()[rows])
+            index = SearchIndex(tokens, old.index.vectors[rows])
             self._contents = Contents(replies, tokens, index, old.fingerprint, old.glossary)
 
     def save(self, folder: str | os.PathLike) -> None:
         contents = self._contents
-        tensors = {name: torch.from_numpy(array) for name, array in contents.tokens._asdict().items()}
-        tensors["vectors"] = contents.index.vectors()
+        tensors = {**contents.tokens._asdict(), "vectors": contents.index.vectors}
         record = {
             "format_version": BANK_VERSION,
             "weights": contents.fingerprint,
@@ -145,7 +145,7 @@ class ReplyBank(Sequence[Reply]):
             text = json.dumps(record)
         except TypeError as error:
             raise ValueError(f"{folder}: a reply has a field that can't be saved: {error}") from None
-        with staged(Path(folder)) as stage:
+        with staged(Path(folder), bank_files) as stage:
             save_file(tensors, stage / TENSORS_FILE)
             (stage / REPLIES_FILE).write_text(text, "utf-8")
 
@@ -166,19 +166,27 @@ class ReplyBank(Sequence[Reply]):
         except (FileNotFoundError, NotADirectoryError, KeyError, SafetensorError, TypeError, ValueError) as error:
             raise ValueError(f"{folder}: not a whole reply bank: {error}") from None
         bank = cls(model, [])
-        tokens = Tokens(tensors["codes"].numpy().copy(), tensors["lengths"].numpy().copy())
+        tokens = Tokens(tensors["codes"], tensors["lengths"])
         bank._contents = Contents(
             record["replies"], tokens, SearchIndex(tokens, tensors["vectors"]), record["weights"], glossary
         )
         return bank
 
 
+def bank_files(folder: Path) -> set[str]:
+    """The files in `folder` that the save of a bank wrote."""
+    with suppress(OSError), (folder / REPLIES_FILE).open("rb") as file:
+        if re.match(rb'{\s*"format_version": \d+,\s*"weights": ', file.read(100)):
+            return set(BANK_FILES)
+    return set()
+
+
 def _copy(reply: Reply) -> Reply:
     return reply if isinstance(reply, str) or not isinstance(reply, Mapping) else dict(reply)
 
 
-def _checksum(replies: Sequence[Reply], tensors: Mapping[str, Tensor]) -> int:
+def _checksum(replies: Sequence[Reply], tensors: Mapping[str, np.ndarray]) -> int:
     checksum = zlib.crc32("\0".join(texts_of(replies)).encode(errors="replace"))
     for name in ("codes", "lengths", "vectors"):
-        checksum = zlib.crc32(tensors[name].numpy().data, checksum)
+        checksum = zlib.crc32(tensors[name].data, checksum)
     return checksum

@@ -1,50 +1,71 @@
 """Finds the replies of a large bank that are worth matching in full: by their vectors, and by rare tokens in common."""
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from collections.abc import Callable
+from functools import cached_property
 
+import numpy as np
+
+from arm_runtime.engine import Engine
+from arm_runtime.text.layout import owners
 from arm_runtime.text.tokens import ID_MASK, Tokens, spans
 
-_TILE = 128
 _WORD_WEIGHT, _AGE_DECAY = 9.0, 0.85  # of the TF-IDF cosine, in logits; of each older turn's tokens
 _COMMON_SHARE = 0.02  # a token in more of the replies says little, and would take most of the time
 
+_SPARE, _GROUP = 16, 64  # rows beyond the wanted ones that are ranked exactly; scores that `_best` passes over at once
 
-class SearchIndex:
-    def __init__(self, tokens: Tokens, vectors: Tensor) -> None:
-        """`vectors` is (replies, width) in float16."""
-        self.size, self.starts = len(vectors), tokens.starts()
-        filled = nn.functional.pad(vectors, (0, 0, 0, -self.size % _TILE))
-        self._tiles = filled.view(len(filled) // _TILE, _TILE, vectors.shape[1]).mT.contiguous()
-        self._tile_rows = torch.arange(self._tiles.shape[:2].numel(), dtype=torch.int32).view(self._tiles.shape[:2])
 
-        pairs = np.sort((tokens.codes & ID_MASK) << 32 | np.arange(self.size).repeat(tokens.lengths))
+class _Words:
+    """For each token, the replies that hold it."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        size, pairs = len(tokens.lengths), np.sort((tokens.codes & ID_MASK) << 32 | owners(tokens.lengths))
         pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-        ids, self._rows = pairs >> 32, pairs.astype(np.int32)  # for each token, the replies that hold it
+        ids, self._rows = pairs >> 32, pairs.astype(np.int32)
         self._counts = np.bincount(ids, minlength=ids.max(initial=0) + 2)  # the last stands for all later ids
         self._offsets = self._counts.cumsum() - self._counts
-        self._idf = np.log((self.size + 10) / (self._counts + 3)).astype(np.float32)
+        self._idf = np.log((size + 10) / (self._counts + 3)).astype(np.float32)
         norms = np.sqrt(np.bincount(self._rows, self._idf[ids] ** 2), dtype=np.float32)
         self._weights = self._idf[ids] / norms[self._rows]
-        self._idf[self._counts > _COMMON_SHARE * self.size + 10] = 0
+        self._idf[self._counts > _COMMON_SHARE * size + 10] = 0
 
-    def vectors(self) -> Tensor:
-        return self._tiles.mT.flatten(0, 1)[: self.size].clone(memory_format=torch.contiguous_format)
-
-    def search(self, query: Tensor, turns: Tokens, count: int) -> np.ndarray:
-        """The best `count` rows for a context's vector and tokens, in the bank's order."""
-        # A weighted sum of each tile's rows: the quickest float16 product that torch has on any x86 processor.
-        weights = query.to("cpu", torch.float16).expand(len(self._tiles), -1).contiguous()
-        products = nn.functional.embedding_bag(
-            self._tile_rows, self._tiles.view(-1, _TILE), mode="sum", per_sample_weights=weights
-        )
-        scores = products.view(-1)[: self.size].float().numpy()
-
+    def add_cosines(self, scores: np.ndarray, turns: Tokens) -> None:
         ids, latest = np.unique(np.minimum(turns.codes[::-1] & ID_MASK, len(self._counts) - 1), return_index=True)
         wanted = self._idf[ids] * _AGE_DECAY ** turns.lengths[::-1].cumsum().searchsorted(latest, "right")
         wanted = (wanted * (_WORD_WEIGHT / (np.linalg.norm(wanted) + 1e-9))).astype(np.float32)
         counts = self._counts[ids] * (wanted > 0)
         entries = spans(self._offsets[ids], counts)
         np.add.at(scores, self._rows[entries], self._weights[entries] * wanted.repeat(counts))
-        return np.sort(torch.from_numpy(scores).topk(count, sorted=False).indices.numpy())
+
+
+class SearchIndex:
+    """Builds what a search needs when it is first searched, which a small bank never is."""
+
+    def __init__(self, tokens: Tokens, vectors: np.ndarray) -> None:
+        """`vectors` is (replies, width) in float16."""
+        self.tokens, self.vectors, self.starts = tokens, vectors, tokens.starts()
+        self._scanners: dict[type, Callable[[np.ndarray], np.ndarray]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Tokens, np.ndarray]]:
+        return SearchIndex, (self.tokens, self.vectors)
+
+    @cached_property
+    def _words(self) -> _Words:
+        return _Words(self.tokens)
+
+    def search(self, engine: Engine, query: np.ndarray, turns: Tokens, count: int) -> np.ndarray:
+        """The best `count` rows for a context's vector and tokens, in the bank's order."""
+        if (scan := self._scanners.get(type(engine))) is None:
+            scan = self._scanners[type(engine)] = engine.scanner(self.vectors)
+        cosines = np.zeros(len(self.vectors), np.float32)
+        self._words.add_cosines(cosines, turns)
+        rows = _best(scan(query) + cosines, count + _SPARE)
+        exact = self.vectors[rows].astype(np.float32) @ query + cosines[rows]
+        return np.sort(rows[(-exact).argsort(kind="stable")[:count]])
+
+
+def _best(scores: np.ndarray, count: int) -> np.ndarray:
+    """The rows of the highest scores. The maxima of groups give a floor that few rows reach."""
+    maxima = scores[: len(scores) // _GROUP * _GROUP].reshape(_GROUP, -1).max(0)
+    rows = np.flatnonzero(scores >= (np.partition(maxima, -count)[-count] if count <= len(maxima) else -np.inf))
+    return np.sort(rows[(-scores[rows]).argsort(kind="stable")[:count]])

@@ -11,8 +11,8 @@ import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.security import HTTPBearer
 
-from arm_hf.model.ranker import Hit, Ranker
 from arm_runtime.bank.bank import ReplyBank, texts_of
+from arm_runtime.ranker import Hit, Ranker
 from arm_runtime.server import messages
 from arm_runtime.server.access import check_caller
 from arm_runtime.server.worker import Worker

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from arm_hf.model.ranker import Ranker
 from arm_runtime.bank.bank import ReplyBank
+from arm_runtime.ranker import Ranker
 from arm_runtime.readers.replies import read_replies
 
 logger = logging.getLogger("arm_hf")

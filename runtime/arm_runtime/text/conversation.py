@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 USER, ASSISTANT = 0, 1
+ROLE_NAMES = ("user", "assistant")
 ROLES: dict[str, int | None] = {
     **dict.fromkeys(["user", "customer", "human"], USER),
     **dict.fromkeys(["assistant", "agent", "gpt", "bot"], ASSISTANT),

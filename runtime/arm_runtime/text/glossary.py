@@ -48,7 +48,8 @@ class Glossary:
                 raise ValueError(f"the description of {keyword!r} must be text, or None to remove the entry")
         return Glossary(dict(entries.values()))
 
-    def find(self, tokens: Tokens) -> Mentions:
+    def find(self, tokens: Tokens, without: int | None = None) -> Mentions:
+        """`without` is the row of an entry to overlook."""
         found: list[tuple[int, int, int]] = []
         first_tokens = np.flatnonzero(tokens.codes & WORD_START)
         words = tokens.codes[first_tokens] >> WORD_SHIFT
@@ -68,7 +69,7 @@ class Glossary:
                 key += (words.item(end),)
                 if key not in self._prefixes:
                     break
-                if key in self._rows:
+                if self._rows.get(key, without) != without:
                     row, covered = self._rows[key], end + 1
             if row is not None:
                 found.append((start, covered, row))

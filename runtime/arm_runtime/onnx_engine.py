@@ -1,0 +1,94 @@
+"""The engine of the preset `arm` on a CPU. `arm_hf.model.export` generates its graphs from the torch code."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from arm_runtime.engine import Described, Encoded, fingerprint
+from arm_runtime.onnx_graph import Graph
+from arm_runtime.parallel import parallel_map
+from arm_runtime.text.layout import dilution, identities, owners
+from arm_runtime.text.tokens import Tokens
+
+TABLE = "encoder.table.weight"
+_TILE, _SCANNED_AT_ONCE = 512, 64  # replies; tiles
+
+
+class _Graphs(dict[str, Graph]):
+    """Opens each when it is first used."""
+
+    def __init__(self, open_graph: Callable[[str], Graph]) -> None:
+        self._open = open_graph
+
+    def __missing__(self, name: str) -> Graph:
+        return self.setdefault(name, self._open(name))
+
+
+class OnnxEngine:
+    block_tokens, keeps_matches = 768, True  # a block's states stay in the processor's cache
+
+    def __init__(self, config: Any, weights: Mapping[str, np.ndarray], threads: int) -> None:
+        """`weights` are float32, and must not change while this engine is in use."""
+        self.threads, self._weights, self._table = threads, weights, weights[TABLE]
+        self._max_tokens, self._whole_words = config.max_tokens, config.match_words
+        self._width, self._has_scope = config.hidden_size, bool(config.scope_size)
+        self._graphs = _Graphs(partial(Graph, weights=weights, gru_size=config.match_size))
+        (self._taps,) = Graph("fold", weights, config.match_size, reused=False)(self._table)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self._max_tokens, self._weights)
+
+    def _represent(self, tokens: Tokens, knowledge: Described | None) -> tuple[np.ndarray, ...]:
+        """What the next stage reads of the texts."""
+        layout = *tokens, owners(tokens.lengths)
+        (states,) = self._graphs["encode"](tokens.codes, layout[2], self._table, self._taps)
+        if knowledge:
+            (states[knowledge.positions],) = self._graphs["gate"](states[knowledge.positions], knowledge.descriptions)
+        return *layout, dilution(tokens), states
+
+    def describe(self, descriptions: Tokens) -> np.ndarray:
+        return self._graphs["describe"](*self._represent(descriptions, None))[0]
+
+    def turns(self, tokens: Tokens, knowledge: Described | None, roles: np.ndarray) -> Encoded:
+        graph = self._graphs["scoped_turns" if self._has_scope else "turns"]
+        return Encoded(*tokens, *graph(*self._represent(tokens, knowledge), roles))
+
+    def replies(self, tokens: Tokens, knowledge: Described | None) -> Encoded:
+        return Encoded(*tokens, *self._graphs["replies"](*self._represent(tokens, knowledge)))
+
+    def match(self, turns: Encoded, roles: np.ndarray, replies: Encoded) -> np.ndarray:
+        equal = identities(turns.codes, replies.codes, self._whole_words)
+        return self._graphs["match"](*_side(turns, equal[0]), roles, *_side(replies, equal[1]))[0]
+
+    def query(self, turn_vectors: np.ndarray, roles: np.ndarray) -> np.ndarray:
+        return self._graphs["query"](turn_vectors, roles)[0]
+
+    def keys(self, reply_vectors: np.ndarray) -> np.ndarray:
+        return reply_vectors[:, : self._width]
+
+    def logits(self, matches: np.ndarray, query: np.ndarray, reply_vectors: np.ndarray) -> np.ndarray:
+        return self._graphs["logits"](matches, query, reply_vectors)[0]
+
+    def matrix(self, turn: Encoded, roles: np.ndarray, reply: Encoded) -> np.ndarray:
+        return self._graphs["matrix"](turn.states, reply.states)[0]
+
+    def scanner(self, keys: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """In 8-bit integers, since reading the keys from memory is what takes the time."""
+        graph, threads, size = Graph("scan", {}, 0), self.threads, len(keys)
+        tiles = np.zeros((-(-size // _TILE), keys.shape[1], _TILE), np.int8)
+        steps, sums = np.zeros((2, len(tiles), 1, _TILE), np.float32)
+        for number, start in enumerate(range(0, size, _TILE)):
+            part = keys[start : start + _TILE].astype(np.float32)
+            step = np.abs(part).max(1) / 127 + 1e-12
+            tiles[number, :, : len(part)] = rounded = np.rint(part.T / step)
+            steps[number, 0, : len(part)], sums[number, 0, : len(part)] = step, rounded.sum(0)
+        count = min(threads, -(-len(tiles) // _SCANNED_AT_ONCE))
+        parts = list(zip(*(np.array_split(array, count) for array in (tiles, steps, sums)), strict=True))
+        return lambda query: np.concatenate(parallel_map(lambda part: graph(query, *part)[0], parts, threads))[:size]
+
+
+def _side(texts: Encoded, identity: np.ndarray) -> tuple[np.ndarray, ...]:
+    return texts.lengths, texts.owner, *texts.chunks, identity, texts.states, texts.weights, texts.vectors
