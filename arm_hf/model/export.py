@@ -47,6 +47,8 @@ class _Traced(Packed):
         return (self._members() * weights) @ values
 
     def sum_last(self, values: Tensor) -> Tensor:
+        if self.given["few"]:
+            return values @ self._members().t()
         running = values.double().cumsum(2).index_select(2, self.lengths.cumsum(0) - 1)
         return (running - nn.functional.pad(running, (1, -1))).float()
 
@@ -100,10 +102,6 @@ class _Stages(ArmModel):
     def _gru_weights(self) -> list[Tensor]:
         return list(self.accumulator._parameters.values())  # type: ignore[arg-type]
 
-    def encode(self, codes: Tensor, owner: Tensor, table: Tensor, folded: Tensor) -> Tensor:
-        self.encoder.table._parameters["weight"] = table  # type: ignore[assignment]
-        return self.encoder(_Traced(codes, codes, owner, codes, codes, codes), folded)
-
     def turns(self, *arguments: Tensor) -> tuple[Tensor, ...]:
         return _outputs(self.matcher.prepare_turns(_represented(*arguments[:-1]), arguments[-1]))
 
@@ -122,8 +120,10 @@ def _represented(codes: Tensor, lengths: Tensor, owner: Tensor, dilution: Tensor
     return _Traced(codes, lengths, owner, states, states, states, {"dilution": dilution})
 
 
-def _prepared(lengths: Tensor, owner: Tensor, tokens: Tensor, texts: Tensor, identity: Tensor, *rest: Tensor) -> Packed:
-    return _Traced(owner, lengths, owner, *rest, {"chunks": (tokens, texts), "identity": identity})  # type: ignore[call-arg]
+def _prepared(arrays: Sequence[Tensor], few: bool) -> Packed:
+    lengths, owner, tokens, texts, identity, states, weights, vectors = arrays
+    given = {"chunks": (tokens, texts), "identity": identity, "few": few}
+    return _Traced(owner, lengths, owner, states, weights, vectors, given)
 
 
 def _outputs(texts: Packed) -> tuple[Tensor, ...]:
@@ -149,13 +149,13 @@ def _stages(model: _Stages) -> Iterator[tuple[str, Callable[..., Any], Sequence[
     sides = *layout, *turns, roles, *layout, *replies
     matches, query = torch.zeros(2, 2, model.config.match_size), model.query(turns[2], roles)
     yield "fold", model.encoder.fold, [table]
-    yield "encode", model.encode, [texts.codes, texts.owner, table, folded]
+    yield "encode", model.encoder.look_up, [texts.codes, texts.owner, texts.codes, table, folded]
     yield "gate", gate.fuse, [states, gate.described(states)]
     yield "describe", lambda *given: model.describe_states(_represented(*given)), plain
     yield "turns", model.turns, [*plain, roles]
     yield "scoped_turns", model.scoped_turns, [*plain, roles]
     yield "replies", lambda *given: _outputs(model.prepare_replies(_represented(*given))), plain
-    yield "match", lambda *given: model.match(_prepared(*given[:8]), given[8], _prepared(*given[9:])), sides
+    yield "match", lambda *given: model.match(_prepared(given[:8], True), given[8], _prepared(given[9:], False)), sides
     yield "matrix", model.matcher.matrix, [turns[0], replies[0]]
     yield "query", model.query, [turns[2], roles]
     yield "logits", lambda matches, *rest: model.logits(matches, matches, *rest)[0], [matches, query, replies[2]]

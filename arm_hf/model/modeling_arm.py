@@ -69,7 +69,7 @@ class ArmModel(RankerModel):
     def has_graphs(self) -> bool:
         """Not with a backbone, nor with a subclass, a hook or a layer of the user's own."""
         return self.encoder.backbone is None and all(
-            (type(module) in _TRACED_LAYERS or type(module).__module__.startswith("arm_hf.model."))
+            (type(module) in _TRACED_LAYERS or type(module).__module__.rpartition(".")[0] == __package__)
             and not (module._forward_hooks or module._forward_pre_hooks)
             for module in self.modules()
         )
@@ -83,13 +83,18 @@ class ArmModel(RankerModel):
             means = self.matcher.pool(descriptions)[1]
         return self.knowledge.described(means * self.knowledge.gate.weight.shape[0] ** 0.5)
 
-    def represent(self, texts: Packed, knowledge: Knowledge | None, folded: Tensor | None = None) -> Packed:
-        states = self.encoder(texts, folded)
-        return replace(texts, states=self.knowledge(states, knowledge) if knowledge and self.knowledge else states)
+    def represent(self, texts: Packed, knowledge: Knowledge | None) -> Packed:
+        return self._informed(texts, self.encoder(texts), knowledge)
 
     def frozen_represent(self) -> Callable[[Packed, Knowledge | None], Packed]:
-        folded = None if self.encoder.backbone else self.encoder.fold(self.encoder.table.weight)
-        return partial(self.represent, folded=folded)
+        if not self.has_graphs():
+            return self.represent
+        table = nn.functional.pad(self.encoder.table.weight, (0, 0, 1, 0))
+        look_up = partial(self.encoder.look_up, table=table, folded=self.encoder.fold(table))
+        return lambda texts, known: self._informed(texts, look_up(texts.codes, texts.owner, texts.ids() + 1), known)
+
+    def _informed(self, texts: Packed, states: Tensor, knowledge: Knowledge | None) -> Packed:
+        return replace(texts, states=self.knowledge(states, knowledge) if knowledge and self.knowledge else states)
 
     def prepare_turns(self, turns: Packed, roles: Tensor) -> Packed:
         return self.matcher.prepare_turns(self.scope(turns) if self.scope else turns, roles)

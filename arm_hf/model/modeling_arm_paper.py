@@ -54,7 +54,8 @@ class KnowledgeGate(nn.Module):
 
     def fuse(self, own: Tensor, descriptions: Tensor) -> Tensor:
         gate, fusion = self.products(own, descriptions)
-        return torch.lerp(fusion.tanh(), own, gate.sigmoid())
+        kept = gate.sigmoid()
+        return kept * own + (1 - kept) * fusion.tanh()
 
     def forward(self, states: Tensor, knowledge: Knowledge) -> Tensor:
         fused = self.fuse(states.index_select(0, knowledge.positions), knowledge.descriptions)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from arm_hf.model.precision import full_precision
-from arm_runtime.text.layout import dilution, identities
+from arm_runtime.text.layout import dilution, identities, kinds
 from arm_runtime.text.tokens import ID_MASK, Tokens
 
 
@@ -47,7 +47,7 @@ class Packed:
 
     def identities(self, replies: "Packed", whole_words: bool) -> list[Tensor]:
         """A number for each of these tokens and of the replies', which equal tokens share."""
-        numbers = identities(self.tokens().codes, replies.tokens().codes, whole_words)
+        numbers = identities(self.tokens().codes, kinds(replies.tokens().codes, whole_words), whole_words)
         return [torch.as_tensor(side, device=self.codes.device) for side in numbers]
 
     def places(self) -> Tensor:

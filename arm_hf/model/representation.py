@@ -32,17 +32,10 @@ class PieceEncoder(nn.Module):
             self.shapes.weight *= 0.05
             self.output.weight *= 0.3
 
-    def fold(self, table: Tensor) -> Tensor:
-        """The taps' products with every row of the table, which turn most of the arithmetic into look-ups."""
-        return nn.functional.linear(table, self.taps.weight).reshape(-1, self.output.weight.shape[1])
-
-    def forward(self, texts: Packed, folded: Tensor | None = None) -> Tensor:
-        ids, shapes = texts.ids(), texts.codes.div(1 << SHAPE_SHIFT, rounding_mode="trunc").fmod(SHAPES)
+    def forward(self, texts: Packed) -> Tensor:
+        ids = texts.ids()
         states = self.table.weight.index_select(0, ids) if self.backbone is None else self.backbone(ids, texts)
-        states = states + self.shapes.weight.index_select(0, shapes)
-        if folded is not None:
-            return self.output(self._look_up(folded, ids, shapes, texts.owner).relu_()).add_(states)
-        states = self.dropout(states)
+        states = self.dropout(states + self.shapes.weight.index_select(0, _shapes(texts.codes)))
         left, centre, right = self.taps(states).chunk(3, 1)
         joined = (texts.owner[1:] == texts.owner[:-1]).to(states.dtype)[:, None]
         hidden = centre.clone()
@@ -50,22 +43,33 @@ class PieceEncoder(nn.Module):
         hidden[:-1].addcmul_(right[1:], joined)
         return self.output(hidden.relu_()).add_(states)
 
-    def _look_up(self, folded: Tensor, ids: Tensor, shapes: Tensor, owner: Tensor) -> Tensor:
-        """The same convolution, as a sum of four rows: one for each tap's token, and one for all three shapes."""
-        joined, width = (owner[1:] == owner[:-1]).long(), folded.shape[1]
+    def fold(self, table: Tensor) -> Tensor:
+        """The taps' products with rows of the table, which turn most of the arithmetic into look-ups."""
+        return nn.functional.linear(table, self.taps.weight)
+
+    def look_up(self, codes: Tensor, owner: Tensor, rows: Tensor, table: Tensor, folded: Tensor) -> Tensor:
+        """`forward` from each token's row in `table` and in `fold(table)`, whose row 0 is zeros.
+
+        The convolution is then a sum of four rows: one for each tap's token, and one for the three shapes.
+        """
+        shapes, joined, width = _shapes(codes), (owner[1:] == owner[:-1]).long(), self.output.weight.shape[1]
 
         def neighbours(values: Tensor) -> tuple[Tensor, Tensor]:
             """The value before and after each token; 0 at the edges of a text."""
             return nn.functional.pad(values[:-1] * joined, (1, 0)), nn.functional.pad(values[1:] * joined, (0, 1))
 
-        # An edge reads the token 0 and a further shape, whose row takes that token's product out again.
-        by_shape = torch.cat([-self.fold(self.table.weight[:1]), self.taps(self.shapes.weight).reshape(-1, width)])
-        triples = by_shape[0::3, None, None] + by_shape[None, 1::3, None] + by_shape[None, None, 2::3]
-        (before, after), (left, right) = neighbours(shapes + 1), neighbours(ids)
-        hidden = triples.reshape(-1, width).index_select(0, (before * (SHAPES + 1) + shapes + 1) * (SHAPES + 1) + after)
-        for tap, rows in enumerate((left, ids, right)):
-            hidden = hidden + folded.index_select(0, rows * 3 + tap)
-        return hidden
+        first, second, third = nn.functional.pad(self.taps(self.shapes.weight), (0, 0, 1, 0)).chunk(3, 1)
+        triples = (first[:, None, None] + second[None, :, None] + third[None, None]).reshape(-1, width)
+        (before, after), (left, right) = neighbours(shapes + 1), neighbours(rows)
+        hidden = triples.index_select(0, (before * (SHAPES + 1) + shapes + 1) * (SHAPES + 1) + after)
+        for tap, read in enumerate((left, rows, right)):
+            hidden = hidden + folded.reshape(-1, width).index_select(0, read * 3 + tap)
+        states = table.index_select(0, rows) + (self.shapes.weight + self.output.bias).index_select(0, shapes)
+        return torch.addmm(states, hidden.relu_(), self.output.weight.t())
+
+
+def _shapes(codes: Tensor) -> Tensor:
+    return codes.div(1 << SHAPE_SHIFT, rounding_mode="trunc").fmod(SHAPES)
 
 
 class SplitGate(KnowledgeGate):

@@ -15,7 +15,7 @@ from unicodedata import normalize
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from arm_runtime.text.tokens import WORD
+from arm_runtime.text.tokens import WORD, visible
 
 MIN_CONVERSATIONS = 10
 MAX_NEW_WORDS = 8_000
@@ -32,7 +32,7 @@ _NUMBER = re.compile(r"\d{4}")
 
 def without_identifiers(text: str) -> str:
     """Drops addresses and long numbers, which stay personal however often they are used."""
-    return _LONG_NUMBER.sub(" ", " ".join(filterfalse(_ADDRESS.search, normalize("NFKC", text).split())))
+    return _LONG_NUMBER.sub(" ", " ".join(filterfalse(_ADDRESS.search, normalize("NFKC", visible(text)).split())))
 
 
 def widely_used(conversations: Iterable[tuple[str, Iterable[T]]]) -> Counter[T]:

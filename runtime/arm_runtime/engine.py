@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from arm_runtime.text.layout import Chunks, chunks, owners
+from arm_runtime.text.layout import Chunks, chunks, kinds, owners
 from arm_runtime.text.tokens import Tokens, spans
 
 
@@ -28,6 +28,7 @@ class Encoded:
     states: np.ndarray  # (tokens, any)
     weights: np.ndarray  # (tokens, any)
     vectors: np.ndarray  # (texts, any)
+    _kinds: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
@@ -44,6 +45,11 @@ class Encoded:
     @cached_property
     def chunks(self) -> Chunks:
         return chunks(self.lengths)
+
+    def kinds(self, whole_words: bool) -> tuple[np.ndarray, np.ndarray]:
+        if self._kinds is None:
+            self._kinds = kinds(self.codes, whole_words)
+        return self._kinds
 
     @classmethod
     def join(cls, parts: Sequence["Encoded"]) -> "Encoded":
@@ -108,8 +114,9 @@ class Engine(Protocol):
 
 
 def fingerprint(max_tokens: int, weights: Mapping[str, np.ndarray]) -> str:
-    """Names float32 weights in stored banks, so it must never change."""
+    """Names the weights in stored banks, so it must never change."""
     digest = sha256(str(max_tokens).encode())
     for name in sorted(weights):
-        digest.update(np.ascontiguousarray(weights[name]).data)
+        for part in np.array_split(weights[name].reshape(-1), 16):
+            digest.update(np.ascontiguousarray(part, np.float32).data)
     return digest.hexdigest()[:32]

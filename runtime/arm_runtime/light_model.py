@@ -89,4 +89,4 @@ def _weights(file: Callable[[str], Path]) -> dict[str, np.ndarray]:
         paths = [file(stored.WEIGHTS_FILE)]
     except FileNotFoundError:
         paths = list(map(file, set(json.loads(file(stored.SHARDS_FILE).read_bytes())["weight_map"].values())))
-    return {name: weight.astype(np.float32) for path in paths for name, weight in load_file(path).items()}
+    return {name: weight for path in paths for name, weight in load_file(path).items()}

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from arm_runtime.engine import Described, Encoded, fingerprint
+from arm_runtime.folded_table import FoldedTable
 from arm_runtime.onnx_graph import Graph
 from arm_runtime.parallel import parallel_map
 from arm_runtime.text.layout import dilution, identities, owners
-from arm_runtime.text.tokens import Tokens
+from arm_runtime.text.tokens import ID_MASK, Tokens
 
 TABLE = "encoder.table.weight"
-_TILE, _SCANNED_AT_ONCE = 512, 64  # replies; tiles
+_TILE, _SCANNED_AT_ONCE = 64, 512  # replies; tiles
 
 
 class _Graphs(dict[str, Graph]):
@@ -30,12 +31,13 @@ class OnnxEngine:
     block_tokens, keeps_matches = 768, True  # a block's states stay in the processor's cache
 
     def __init__(self, config: Any, weights: Mapping[str, np.ndarray], threads: int) -> None:
-        """`weights` are float32, and must not change while this engine is in use."""
-        self.threads, self._weights, self._table = threads, weights, weights[TABLE]
+        """`weights` must not change while this engine is in use."""
+        self.threads, self._weights = threads, weights
         self._max_tokens, self._whole_words = config.max_tokens, config.match_words
         self._width, self._has_scope = config.hidden_size, bool(config.scope_size)
         self._graphs = _Graphs(partial(Graph, weights=weights, gru_size=config.match_size))
-        (self._taps,) = Graph("fold", weights, config.match_size, reused=False)(self._table)
+        fold = self._graphs["fold"]
+        self._table = FoldedTable(weights[TABLE], lambda rows: fold(rows)[0])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -43,11 +45,12 @@ class OnnxEngine:
 
     def _represent(self, tokens: Tokens, knowledge: Described | None) -> tuple[np.ndarray, ...]:
         """What the next stage reads of the texts."""
-        layout = *tokens, owners(tokens.lengths)
-        (states,) = self._graphs["encode"](tokens.codes, layout[2], self._table, self._taps)
+        owner, table = owners(tokens.lengths), self._table
+        rows = table.rows(tokens.codes & ID_MASK)
+        (states,) = self._graphs["encode"](tokens.codes, owner, rows, table.table, table.taps)
         if knowledge:
             (states[knowledge.positions],) = self._graphs["gate"](states[knowledge.positions], knowledge.descriptions)
-        return *layout, dilution(tokens), states
+        return *tokens, owner, dilution(tokens), states
 
     def describe(self, descriptions: Tokens) -> np.ndarray:
         return self._graphs["describe"](*self._represent(descriptions, None))[0]
@@ -60,7 +63,7 @@ class OnnxEngine:
         return Encoded(*tokens, *self._graphs["replies"](*self._represent(tokens, knowledge)))
 
     def match(self, turns: Encoded, roles: np.ndarray, replies: Encoded) -> np.ndarray:
-        equal = identities(turns.codes, replies.codes, self._whole_words)
+        equal = identities(turns.codes, replies.kinds(self._whole_words), self._whole_words)
         return self._graphs["match"](*_side(turns, equal[0]), roles, *_side(replies, equal[1]))[0]
 
     def query(self, turn_vectors: np.ndarray, roles: np.ndarray) -> np.ndarray:
@@ -79,12 +82,13 @@ class OnnxEngine:
         """In 8-bit integers, since reading the keys from memory is what takes the time."""
         graph, threads, size = Graph("scan", {}, 0), self.threads, len(keys)
         tiles = np.zeros((-(-size // _TILE), keys.shape[1], _TILE), np.int8)
-        steps, sums = np.zeros((2, len(tiles), 1, _TILE), np.float32)
-        for number, start in enumerate(range(0, size, _TILE)):
-            part = keys[start : start + _TILE].astype(np.float32)
-            step = np.abs(part).max(1) / 127 + 1e-12
-            tiles[number, :, : len(part)] = rounded = np.rint(part.T / step)
-            steps[number, 0, : len(part)], sums[number, 0, : len(part)] = step, rounded.sum(0)
+        steps = np.zeros((len(tiles), 1, _TILE), np.float32)
+        for first in range(0, len(tiles), _TILE):
+            part = keys[first * _TILE : (first + _TILE) * _TILE].astype(np.float32)
+            part = np.pad(part, ((0, -len(part) % _TILE), (0, 0))).reshape(-1, _TILE, keys.shape[1]).mT
+            steps[first : first + _TILE] = step = np.abs(part).max(1, keepdims=True) / 127 + 1e-12
+            tiles[first : first + _TILE] = np.rint(part / step)
+        sums = tiles.sum(1, np.int32, keepdims=True).astype(np.float32)
         count = min(threads, -(-len(tiles) // _SCANNED_AT_ONCE))
         parts = list(zip(*(np.array_split(array, count) for array in (tiles, steps, sums)), strict=True))
         return lambda query: np.concatenate(parallel_map(lambda part: graph(query, *part)[0], parts, threads))[:size]

@@ -14,14 +14,14 @@ _GRU_ATTRIBUTE = b"hidden_size\x18"
 class Graph:
     """Uses the calling thread alone. It has no threads of its own to lose in a fork, or to spin against others."""
 
-    def __init__(self, name: str, weights: Mapping[str, np.ndarray], gru_size: int, reused: bool = True) -> None:
+    def __init__(self, name: str, weights: Mapping[str, np.ndarray], gru_size: int) -> None:
         model = (GRAPHS / f"{name}.onnx").read_bytes()
         model = model.replace(_GRU_ATTRIBUTE + _two_bytes(GRU_SIZE), _GRU_ATTRIBUTE + _two_bytes(gru_size))
         # Protocol buffers that follow each other are merged. Weights within a graph are rearranged only once.
         model += b"".join(_initializer(key, weight) for key, weight in weights.items() if key.encode() in model)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        options.enable_mem_pattern, options.enable_cpu_mem_arena = False, reused
+        options.enable_mem_pattern = False  # it would keep a plan for every shape of the inputs
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._inputs = [argument.name for argument in session.get_inputs()]
         self._outputs = [argument.name for argument in session.get_outputs()]

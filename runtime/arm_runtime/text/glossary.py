@@ -38,7 +38,7 @@ class Glossary:
         """A glossary with entries added, replaced or, where the description is None, removed."""
         entries = {key: (self.keywords[row], self.descriptions[row]) for key, row in self._rows.items()}
         for keyword, description in changes.items():
-            if not isinstance(keyword, str) or not keyword.strip():
+            if not isinstance(keyword, str) or not split_words(keyword):
                 raise ValueError(f"a keyword must be text and not blank, got {keyword!r}")
             if description is None:
                 entries.pop(_key(keyword), None)

@@ -45,9 +45,25 @@ def dilution(tokens: Tokens) -> np.ndarray:
     return ((counts[kinds] * inward) ** np.log2(lengths / _LONG_TEXT).clip(0, 1)).astype(np.float32)
 
 
-def identities(turn_codes: np.ndarray, reply_codes: np.ndarray, whole_words: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Numbers the tokens so that equal ones share a number, from 1 to the count of turn tokens. 0 is in no turn."""
-    turns, replies = (codes >> WORD_SHIFT if whole_words else codes & ID_MASK for codes in (turn_codes, reply_codes))
-    known = np.sort(turns)
-    found = known.searchsorted(replies, "right")
-    return known.searchsorted(turns, "right"), found * (known[found - 1] == replies)
+def kinds(codes: np.ndarray, whole_words: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct words or ids in order, and which of them each token is."""
+    return np.unique(_identity(codes, whole_words), return_inverse=True)
+
+
+def identities(
+    turn_codes: np.ndarray, reply_kinds: tuple[np.ndarray, np.ndarray], whole_words: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers the tokens of both sides so that equal ones share a number, which is at most the count of turn tokens.
+
+    A reply's token that no turn holds is 0, and a turn's token that no reply holds is not.
+    """
+    (known, reply_kind), asked = reply_kinds, _identity(turn_codes, whole_words)
+    turn_kind = known.searchsorted(asked)
+    turn_kind[known.take(turn_kind, mode="clip") != asked] = len(known)
+    numbers = np.zeros(len(known) + 1, np.int64)
+    numbers[turn_kind] = np.arange(1, len(asked) + 1)
+    return numbers[turn_kind], numbers[reply_kind]
+
+
+def _identity(codes: np.ndarray, whole_words: bool) -> np.ndarray:
+    return codes >> WORD_SHIFT if whole_words else codes & ID_MASK

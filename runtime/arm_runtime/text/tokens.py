@@ -26,6 +26,8 @@ ID_MASK, SHAPE_SHIFT, WORD_START, WORD_SHIFT = (1 << 20) - 1, 20, 1 << 23, 24
 
 _spaced_words = re.compile(rf" ?(?:{WORD})").findall
 _unspaced = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]").search  # Thai, Lao, Tibetan, Burmese, Khmer
+# Soft hyphens, zero-width characters and marks of direction, which editors and copying put into words.
+_invisible = re.compile("[\u00ad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]").sub
 _CACHED_WORDS, _CACHED_WORD_LENGTH, _CHARACTERS_PER_TOKEN = 100_000, 40, 32
 
 
@@ -63,9 +65,13 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return offsets + np.arange(len(offsets))
 
 
+def visible(text: str) -> str:
+    return text if text.isascii() else _invisible("", text)
+
+
 def split_words(text: str) -> list[str]:
     """The words of `text`, each with the space before it, if any."""
-    return _spaced_words(" " + text)
+    return _spaced_words(" " + visible(text))
 
 
 def word_hash(word: str) -> int:
@@ -86,6 +92,20 @@ class TextPacker(dict[str, bytes]):
         self.blank = array("q", [(tokenizer.pad_token_id or 0) | WORD_START]).tobytes()
         self.match_words = match_words
         self.unknown, self.first_byte = map(self.backend.token_to_id, ("[UNK]", "<0x00>"))
+        # Where the tokenizer only lowers a plain word and marks its start, its last step alone is much quicker.
+        self._split = self.backend.model.tokenize
+        self._is_plain = self.first_byte is not None and all(
+            self._ids(probe) == self._plain_ids(probe.strip()) for probe in ("Qz7x", " THE")
+        )
+
+    def __reduce__(self) -> tuple[type, tuple[Any, bool]]:
+        return TextPacker, (self.tokenizer, self.match_words)
+
+    def _ids(self, spaced: str) -> list[int]:
+        return self.backend.encode(spaced.encode(errors="replace").decode(), add_special_tokens=False).ids
+
+    def _plain_ids(self, word: str) -> list[int]:
+        return [token.id for token in self._split("▁" + word.lower())]
 
     def _foreign(self, word: str, ids: list[int]) -> list[tuple[str, int]]:
         """The tokens of a word beyond ASCII, each with the text that it is matched by.
@@ -106,10 +126,13 @@ class TextPacker(dict[str, bytes]):
         word = spaced.lstrip(" ")
         case = 0 if word == word.lower() else 1 if word.istitle() else 2 if word.isupper() else 3
         shape = (case * 2 + (word != spaced)) << SHAPE_SHIFT
-        ids = self.backend.encode(spaced.encode(errors="replace").decode(), add_special_tokens=False).ids
-        parts = self._foreign(word, ids) if self.match_words and not word.isascii() else [(word, t) for t in ids]
-        hashes = {text: word_hash(text) << WORD_SHIFT for text in {text for text, _ in parts}}
-        codes = array("q", [hashes[text] | shape | token for text, token in parts])
+        is_ascii = word.isascii()
+        ids = self._plain_ids(word) if self._is_plain and is_ascii and word.isalnum() else self._ids(spaced)
+        if self.match_words and not is_ascii:
+            codes = array("q", [word_hash(text) << WORD_SHIFT | shape | id_ for text, id_ in self._foreign(word, ids)])
+        else:
+            shared = word_hash(word) << WORD_SHIFT | shape
+            codes = array("q", [shared | token for token in ids])
         if codes:
             codes[0] |= WORD_START
         packed = codes.tobytes()
