@@ -29,6 +29,28 @@ def record(name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         page.write_text(text, "utf-8")
 
 
+def report(name: str, rows: Sequence[Mapping[str, Any]], keep: bool = True) -> None:
+    """Prints a table, and records it if it is one to `keep`."""
+    print(_markdown(rows), end="\n\n", flush=True)
+    if keep:
+        record(name, rows)
+
+
+def updated(name: str, rows: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """The recorded table with these rows added, or in the place of those with the same first cell."""
+    return list({next(iter(row.values())): row for row in (*recorded().get(name, ()), *rows)}.values())
+
+
+def rounded(value: float) -> str:
+    """To three significant digits."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def _markdown(rows: Sequence[Mapping[str, Any]]) -> str:
+    header = list(dict.fromkeys(title for row in rows for title in row))
+    return table(header, (map(row.get, header) for row in rows))
+
+
 def stale_pages() -> Iterator[tuple[Path, str]]:
     """The pages whose tables differ from the recorded figures, with the text that they should have."""
     figures = recorded()
@@ -36,8 +58,7 @@ def stale_pages() -> Iterator[tuple[Path, str]]:
     def fresh(found: re.Match[str]) -> str:
         shown = found[3] and [name.strip() for name in found[3].split(";")]
         rows = [row for row in figures[found[2]] if not shown or next(iter(row.values())) in shown]
-        header = list(dict.fromkeys(title for row in rows for title in row))
-        return f"{found[1]}\n{table(header, (map(row.get, header) for row in rows))}\n\n"
+        return f"{found[1]}\n{_markdown(rows)}\n\n"
 
     for page in (page for pattern in _PAGES for page in sorted(ROOT.glob(pattern))):
         if (text := _TABLE.sub(fresh, old := page.read_text("utf-8"))) != old:

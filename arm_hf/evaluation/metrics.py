@@ -42,9 +42,12 @@ def official_average_precision(scores: ArrayLike, right_indices: Sequence[int]) 
 
 def bootstrap_interval(values: ArrayLike, seed: int = 0) -> tuple[float, float]:
     """The 95% percentile interval of the mean of `values`, from 2,000 resamples."""
-    sample, random = _sample(values), np.random.default_rng(seed)
-    low, high = np.percentile([random.choice(sample, len(sample)).mean() for _ in range(2000)], [2.5, 97.5])
-    return float(low), float(high)
+    from scipy.stats import bootstrap  # slow to import
+
+    if (sample := _sample(values)).min() == sample.max():
+        return float(sample[0]), float(sample[0])
+    result = bootstrap((sample,), np.mean, n_resamples=2000, batch=100, method="percentile", random_state=seed)
+    return float(result.confidence_interval.low), float(result.confidence_interval.high)
 
 
 def expected_calibration_error(confidence: ArrayLike, correct: ArrayLike, bins: int = 10) -> float:

@@ -1,6 +1,7 @@
 """Starts `arm-hf serve` on loopback, measures what HTTP adds to a turn, then loads it with concurrent clients.
 
 Needs the extras `serve` and `benchmark`. Fails if a request does, or if a score differs from a lone client's.
+`--against FOLDER` also measures the server of another checkout, such as the last release.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -20,7 +22,8 @@ from typing import Any
 import numpy as np
 import psutil
 
-import arm_hf
+import arm_runtime
+from arm_hf.evaluation import figures
 from arm_runtime.ranker import Ranker
 
 TOLERANCE, TOP_K = 1e-5, 10
@@ -52,14 +55,14 @@ def connect(port: int) -> HTTPConnection:
     return HTTPConnection("127.0.0.1", port, timeout=30)
 
 
-def milliseconds(seconds: list[float]) -> str:
-    median, slow = 1000 * np.percentile(seconds or [np.nan], [50, 99])
-    return f"median {median:.2f} ms, 99th percentile {slow:.2f} ms"
+def milliseconds(seconds: Sequence[float]) -> str:
+    return figures.rounded(1000 * float(np.median(seconds)))
 
 
-def overhead(model: Ranker, port: int, replies: list[str], turns: int) -> None:
+def overhead(model: Ranker, port: int, replies: list[str], turns: int) -> dict[str, str]:
     """The same live conversations in Python and over HTTP, by turns, so that both meet the same machine."""
     draw, connection, bank = random.Random(1), connect(port), model.index(replies)
+    added = {}
     for name, local, remote in (("bank", bank, {"bank": "test"}), ("candidates", replies, {"candidates": replies})):
         python, http = [], []
         for _ in range(turns // 5):
@@ -71,12 +74,11 @@ def overhead(model: Ranker, port: int, replies: list[str], turns: int) -> None:
                 call(connection, "/rank", {"messages": chat[:length], "top_k": TOP_K, **remote})
                 http.append(time.perf_counter() - middle)
                 python.append(middle - start)
-        added = 1000 * np.median(np.subtract(http, python))
-        print(f"A turn, {len(replies)} replies as {name}: HTTP adds {added:.2f} ms")
-        print(f"  Python: {milliseconds(python)}\n  HTTP:   {milliseconds(http)}")
+        added[f"Adds, {name}, ms"] = milliseconds(np.subtract(http, python).tolist())
+    return added
 
 
-def load(server: psutil.Process, port: int, replies: list[str], clients: int, seconds: float) -> bool:
+def load(server: psutil.Process, port: int, replies: list[str], clients: int, seconds: float) -> dict[str, Any]:
     draw, connection = random.Random(2), connect(port)
     sources: list[dict[str, Any]] = [{"bank": "test"}, {"bank": "test"}, {"candidates": replies[:20]}]
     known = [{"messages": conversation(draw), **sources[number % 3]} for number in range(90)]
@@ -111,40 +113,44 @@ def load(server: psutil.Process, port: int, replies: list[str], clients: int, se
             start = time.perf_counter()
             call(connection, "/health")
             health.append(time.perf_counter() - start)
-            memory.append(server.memory_info().rss >> 20)
+            memory.append(server.memory_info().rss // 10**6)
             time.sleep(0.1)
         list(running)
-    print(f"{clients} clients for {seconds:g} s: {len(waits) / seconds:,.0f} requests a second; {milliseconds(waits)}")
-    print(f"Errors: {dict(Counter(errors)) or 'none'}")
-    print(f"Largest difference from a lone client's scores: {max(gaps, default=np.nan):.1e} in {len(gaps):,} requests")
-    print(f"Health: {len(health)} answers; {milliseconds(health)}")
-    print(f"Server's memory in MiB, by tenths: {[memory[(len(memory) - 1) * tenth // 10] for tenth in range(11)]}")
-    return not errors and bool(max(gaps, default=np.inf) <= TOLERANCE)
+    if errors or max(gaps, default=np.inf) > TOLERANCE:
+        sys.exit(f"Errors: {dict(Counter(errors))}. Largest difference from a lone client: {max(gaps, default=None)}")
+    return {"Requests a second": round(len(waits) / seconds), "Health, ms": milliseconds(health), "MB": max(memory)}
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", help="default: the bundled one")
-    parser.add_argument("--clients", type=int, default=32)
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--turns", type=int, default=500, help="how many turns to time")
-    args, draw = parser.parse_args(), random.Random(0)
-    replies, model = [sentence(draw) for _ in range(100)], arm_hf.load(args.model)
+def measure(args: argparse.Namespace, checkout: Path | None) -> dict[str, Any]:
+    draw = random.Random(0)
+    replies = [sentence(draw) for _ in range(100)]
     with tempfile.TemporaryDirectory() as folder:
-        model.index(replies).save(Path(folder))
-        command = [sys.executable, "-m", "arm_hf_cli", "serve", "--port", "0", "--bank", f"test={folder}"]
+        (path := Path(folder, "replies.txt")).write_text("\n".join(replies))
+        command = [sys.executable, "-m", "arm_hf_cli", "serve", "--port", "0", "--bank", f"test={path}"]
         command += ["--model", args.model] if args.model else []
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=checkout) as server:
             try:
-                if not (address := server.stdout and re.search(r":(\d+)", server.stdout.readline())):
-                    return 1
-                overhead(model, int(address[1]), replies, args.turns)
-                return (
-                    0 if load(psutil.Process(server.pid), int(address[1]), replies, args.clients, args.seconds) else 1
-                )
+                address = server.stdout and re.search(r":(\d+)", server.stdout.readline())
+                assert address, "the server did not start"
+                port = int(address[1])
+                added = {} if checkout else overhead(arm_runtime.load(args.model), port, replies, args.turns)
+                return load(psutil.Process(server.pid), port, replies, args.clients, args.seconds) | added
             finally:
                 server.terminate()
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", help="in place of the default one; the run is then not recorded")
+    parser.add_argument("--against", type=Path, help="another checkout; its folder names its row")
+    parser.add_argument("--clients", type=int, default=32)
+    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--turns", type=int, default=500, help="how many turns to time")
+    args = parser.parse_args()
+    rows = [{"Server": "`arm-hf serve`", **measure(args, None)}]
+    rows += [{"Server": args.against.name, **measure(args, args.against)}] if args.against else []
+    figures.report("http", rows, keep=not args.model and args.clients == 32)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

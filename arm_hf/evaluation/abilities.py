@@ -3,11 +3,11 @@
 import json
 import random
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from arm_hf.evaluation.examples import Example
+from arm_hf.evaluation.figures import ROOT
 from arm_runtime.ranker import Ranker
 
 Score = Callable[[Sequence[Example]], list[np.ndarray]]
@@ -19,7 +19,7 @@ SYNONYMS = {
 
 
 def invented_tools(split: str) -> list[dict[str, str]]:
-    lines = (Path(__file__).with_name("data") / f"invented_tools_{split}.jsonl").read_text("utf-8").splitlines()
+    lines = (ROOT / "scripts/data" / f"invented_tools_{split}.jsonl").read_text("utf-8").splitlines()
     return [json.loads(line) for line in lines]
 
 
@@ -35,7 +35,7 @@ def tool_examples(tools: list[dict[str, str]], reply: str) -> list[Example]:
     ]
 
 
-def _reworded(text: str, draw: random.Random) -> str:
+def reworded(text: str, draw: random.Random) -> str:
     """Other edits than those of training: synonyms, a typo, swapped halves, other phrases around it."""
     words = text.split()
     kind, at = draw.randrange(4), draw.randrange(len(words))
@@ -54,7 +54,7 @@ def repeat_examples(examples: Sequence[Example]) -> list[Example]:
     """The right reply against one light rewording of each of the helper's earlier turns, a pair at a time."""
     draw = random.Random(0)
     return [
-        Example(example.messages, [example.candidates[example.right[0]], _reworded(message["content"], draw)], [0])
+        Example(example.messages, [example.candidates[example.right[0]], reworded(message["content"], draw)], [0])
         for example in examples
         for message in example.messages[-10:]
         if message["role"] == "assistant"

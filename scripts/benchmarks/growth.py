@@ -1,6 +1,6 @@
 """How time and memory grow, and training throughput beside the bi-encoder's.
 
-    python scripts/benchmark_scale.py DATA/ubuntu-irc [--cases bank turns dialogues dstc7 throughput]
+    python scripts/benchmarks/growth.py DATA [--cases bank turns dialogues dstc7 throughput]
 
 Each measurement has a process of its own. Larger inputs are made by numbering copies of the real ones.
 """
@@ -11,6 +11,7 @@ import itertools
 import json
 import multiprocessing
 import resource
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,10 +20,11 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from benchmark import Arm, latency, logged_lines, workload
 from transformers import TrainerCallback
 
+import arm_runtime
 from arm_hf.data.conversations import load_conversations
+from arm_hf.evaluation import figures, workloads
 from arm_hf.training.run import Options, train
 
 STEPS, WARM_STEPS = 25, 5
@@ -33,25 +35,27 @@ def memory_mb() -> int:
     return psutil.Process().memory_info().rss >> 20
 
 
-def bank(data: Path, size: int) -> dict[str, Any]:
-    work, system = workload(data), Arm(None)
-    texts = [f"{text} {n // len(work.large_bank)}" for n, text in zip(range(size), itertools.cycle(work.large_bank))]
-    system.rank(*work.new[0])
-    before, started = memory_mb(), time.perf_counter()
-    indexed = system.index(texts)
-    seconds = time.perf_counter() - started
-    median = latency(system, ((chat, indexed) for chat in work.live_large), 5)["median"]
-    return {"indexing s": seconds, "median ms": median, "added MB": memory_mb() - before}
+def bank(data: Path, size: int) -> str:
+    model, lines = arm_runtime.load(), workloads.logged_lines(data)[: workloads.LARGE_BANK]
+    chats = workloads.turns_of(workloads.dialogues(workloads.held_out(data)))[:200]
+    texts = [f"{text} {n // len(lines)}" for n, text in zip(range(size), itertools.cycle(lines))]
+    before, times = memory_mb(), [time.perf_counter()]
+    indexed = model.index(texts)
+    for chat in chats:
+        model.rank(chat, indexed, workloads.TOP_K)
+        times.append(time.perf_counter())
+    first, *later = (end - start for start, end in itertools.pairwise(times))
+    return f"{first:.1f} s to index; {1000 * statistics.median(later):.1f} ms a turn; adds {memory_mb() - before:,} MB"
 
 
-def turns(data: Path, count: int) -> dict[str, Any]:
-    system, lines, seen = Arm(None), logged_lines(data), {}
-    indexed = system.index(lines[-100:])
+def turns(data: Path, count: int) -> str:
+    model, lines, seen = arm_runtime.load(), workloads.logged_lines(data), []
+    indexed, before = model.index(lines[-100:]), memory_mb()
     for n in range(1, count + 1):
-        system.rank([{"role": "user", "content": f"{lines[n]} {n}"}], indexed)
+        model.rank(f"{lines[n]} {n}", indexed, workloads.TOP_K)
         if n % (count // 5) == 0:
-            seen[f"MB after {n:,}"] = memory_mb()
-    return seen
+            seen.append(str(memory_mb() - before))
+    return f"MB added after each fifth: {', '.join(seen)}"
 
 
 class Stopwatch(TrainerCallback):
@@ -65,7 +69,7 @@ class Stopwatch(TrainerCallback):
             raise TimeoutError
 
 
-def _start_training(records: Iterator[dict[str, Any]]) -> dict[str, Any]:
+def _start_training(records: Iterator[dict[str, Any]]) -> str:
     with tempfile.TemporaryDirectory() as folder, (path := Path(folder, "train.jsonl")).open("w") as file:
         file.writelines(json.dumps(record) + "\n" for record in records)
         file.flush()
@@ -74,10 +78,10 @@ def _start_training(records: Iterator[dict[str, Any]]) -> dict[str, Any]:
             train(Options(str(path), f"{folder}/out"), FLAGS, callbacks=[watch])
         except TimeoutError:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    return {"start-up s": watch.started - started, "epoch s, projected": watch.per_epoch, "peak MB": peak}
+    return f"{watch.started - started:.0f} s to start; {watch.per_epoch / 60:.0f} min an epoch; {peak:,} MB"
 
 
-def dialogues(data: Path, count: int) -> dict[str, Any]:
+def dialogues(data: Path, count: int) -> str:
     with gzip.open(data / "train.jsonl.gz") as file:
         real = [json.loads(line)["messages"] for line in file]
     return _start_training(
@@ -86,13 +90,13 @@ def dialogues(data: Path, count: int) -> dict[str, Any]:
     )
 
 
-def dstc7(data: Path, count: int) -> dict[str, Any]:
+def dstc7(data: Path, count: int) -> str:
     with gzip.open(data / "dev.json.gz") as file:
         real = json.load(file)
     return _start_training({**real[n % len(real)], "example-id": n} for n in range(count))
 
 
-def throughput(data: Path, system: str) -> dict[str, Any]:
+def throughput(data: Path, system: str) -> str:
     conversations, watch = load_conversations(data / "train.jsonl.gz"), Stopwatch()
     examples = sum(message["role"] == "assistant" for record in conversations for message in record["messages"][1:])
     with tempfile.TemporaryDirectory() as folder:
@@ -108,15 +112,15 @@ def throughput(data: Path, system: str) -> dict[str, Any]:
                 train(options, FLAGS, callbacks=[watch])
         except TimeoutError:
             pass
-    return {"examples a second": examples / watch.per_epoch}
+    return f"{examples / watch.per_epoch:.0f} examples a second"
 
 
-CASES: dict[Any, list[Any]] = {
-    bank: [120_000, 1_200_000],
-    turns: [100_000],
-    dialogues: [30_000, 300_000],
-    dstc7: [100_000],
-    throughput: ["arm", "bi-encoder"],
+CASES: dict[Any, tuple[str, list[Any]]] = {
+    bank: ("A bank of {:,}", [120_000, 1_200_000]),
+    turns: ("{:,} live turns", [100_000]),
+    dialogues: ("Training on {:,} dialogues", [30_000, 300_000]),
+    dstc7: ("Training on {:,} DSTC7 examples", [100_000]),
+    throughput: ("Training `{}`", ["arm", "bi-encoder"]),
 }
 
 if __name__ == "__main__":
@@ -125,9 +129,9 @@ if __name__ == "__main__":
     parser.add_argument("--cases", nargs="+", default=[case.__name__ for case in CASES])
     args = parser.parse_args()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for case, sizes in CASES.items():
-            for size in sizes if case.__name__ in args.cases else ():
-                figures = pool.submit(case, args.data, size).result()
-                print(
-                    case.__name__, size, {name: round(float(value), 1) for name, value in figures.items()}, flush=True
-                )
+        rows = [
+            {"Job": title.format(size), "Cost": pool.submit(case, args.data / "ubuntu-irc", size).result()}
+            for case, (title, sizes) in CASES.items()
+            for size in (sizes if case.__name__ in args.cases else ())
+        ]
+    figures.report("growth", figures.updated("growth", rows))

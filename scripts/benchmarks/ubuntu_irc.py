@@ -1,9 +1,9 @@
-"""Prints the accuracy tables of docs/results.md from trained models.
+"""Measures accuracy on Ubuntu IRC, for the tables of docs/results.md.
 
-    python scripts/results.py DATA runs [--split dev] [--tables main abilities pool]
+    python scripts/benchmarks/ubuntu_irc.py DATA runs [--split dev] [--tables main abilities pool] [--only arm-base ...]
 
-`runs` holds the folders that docs/results.md says how to make; a system whose folder is missing is left out. The peers'
-scores are kept in `runs/scores`.
+`runs` holds the folders that docs/results.md says how to make. A system whose folder is missing, or that `--only`
+leaves out, keeps its recorded row. The peers' scores are kept in `runs/scores`. Only `test` is recorded.
 """
 
 import argparse
@@ -15,17 +15,14 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import abilities
 import numpy as np
-from benchmark import LARGE, logged_lines
 
 import arm_hf
-from arm_hf.evaluation import peers
-from arm_hf.evaluation.examples import Example, load_examples
+from arm_hf.evaluation import abilities, figures, peers, workloads
+from arm_hf.evaluation.examples import Example
 from arm_hf.evaluation.measure import abstention_auc, model_logits, ranks_of, summarise, tfidf_scores
 from arm_hf.evaluation.metrics import bootstrap_interval
-from arm_hf.evaluation.report import table
-from arm_runtime.checkpoint_format import BUNDLED
+from arm_runtime.checkpoint_format import MODELS
 from arm_runtime.ranker import Ranker
 
 UNTRAINED, TUNED = "MiniLM, untrained", "MiniLM, fine-tuned bi-encoder"
@@ -51,14 +48,12 @@ def cost(folder: Path) -> list[str]:
 
 
 class Results:
-    def __init__(self, data: Path, runs: Path, split: str) -> None:
-        self.data, self.runs, self.split = data, runs, split
-        irc = data / "ubuntu-irc"
-        self.ubuntu = load_examples(
-            str(irc / f"{split}.json.gz"), str(irc / "test_answers.tsv") if split == "test" else None
-        )
-        found = {"arm-paper": runs / "arm-paper", "arm-ubuntu": BUNDLED, "arm-minilm": runs / "arm-minilm"}
-        self.models = {name: folder for name, folder in found.items() if (folder / "config.json").exists()}
+    def __init__(self, data: Path, runs: Path, split: str, only: list[str] | None) -> None:
+        self.irc, self.runs, self.split = data / "ubuntu-irc", runs, split
+        self.ubuntu = workloads.held_out(self.irc, split)
+        folders = [*sorted(MODELS.iterdir()), runs / "arm-minilm"]
+        self.models = {f"`{f.name}`": f for f in folders if (f / "config.json").exists() and f.name in (only or f.name)}
+        self.peers = [] if only else [UNTRAINED, TUNED] if (runs / "bi-encoder").exists() else [UNTRAINED]
 
     def peer(
         self, name: str, examples: Sequence[Example], reduce: Callable[..., Any] = lambda scores, _: scores
@@ -77,11 +72,13 @@ class Results:
             return [name, *map(with_interval, (ranks == 1, ranks <= 10, 1 / ranks)), *more]
 
         yield ["System", "R@1", "R@10", "MRR", "Training", "Weights"]
-        yield row("Character TF-IDF", tfidf_scores(self.ubuntu), "none", "")
-        yield row(UNTRAINED, self.peer(UNTRAINED, self.ubuntu), "none", cost(self.runs / "bi-encoder")[1])
-        yield row(TUNED, self.peer(TUNED, self.ubuntu), *cost(self.runs / "bi-encoder"))
+        if self.peers:
+            yield row("Character TF-IDF", tfidf_scores(self.ubuntu), "none", "")
+            yield row(UNTRAINED, self.peer(UNTRAINED, self.ubuntu), "none", "")
+        if TUNED in self.peers:
+            yield row(TUNED, self.peer(TUNED, self.ubuntu), *cost(self.runs / "bi-encoder"))
         for name, folder in self.models.items():
-            yield row(f"`{name}`", model_logits(load(folder), self.ubuntu), *cost(folder))
+            yield row(name, model_logits(load(folder), self.ubuntu), *cost(folder))
 
     def abilities(self) -> Iterator[list[Any]]:
         tools = abilities.invented_tools(self.split)
@@ -99,25 +96,26 @@ class Results:
             ]
 
         yield ["System", "Invented tools", "Right over reworded", "R@1 in an e-mail", "AUC", "Calibration error"]
-        yield [*row(TUNED, partial(self.peer, TUNED), ranks_of(self.peer(TUNED, described), described)), None]
-        for name in sorted(self.models.keys() - {"arm-paper"}, reverse=True):
-            model, informed = load(self.models[name]), arm_hf.load(self.models[name])
+        if TUNED in self.peers:
+            yield [*row(TUNED, partial(self.peer, TUNED), ranks_of(self.peer(TUNED, described), described)), None]
+        for name, folder in self.models.items():
+            model, informed = load(folder), arm_hf.load(folder)
             informed.add_knowledge(tools)
             error = summarise(calibrated(model, self.ubuntu), self.ubuntu)["calibration_error"]
-            yield [
-                *row(f"`{name}`", partial(model_logits, model), ranks_of(model_logits(informed, named), named)),
-                error,
-            ]
+            yield [*row(name, partial(model_logits, model), ranks_of(model_logits(informed, named), named)), error]
 
     def pool(self) -> Iterator[list[Any]]:
-        examples = abilities.pool(self.ubuntu, logged_lines(self.data / "ubuntu-irc"), LARGE)
+        examples, model = (
+            abilities.pool(self.ubuntu, workloads.logged_lines(self.irc), workloads.LARGE_BANK),
+            load(MODELS / "arm-ubuntu"),
+        )
         yield ["System", "R@10 of 120,000"]
-        yield [f"{TUNED}, exact search", with_interval(self.peer(TUNED, examples, ranks_of) <= 10)]
-        yield ["`arm-ubuntu`, shortlist", with_interval(abilities.shortlist_hits(load(BUNDLED), examples))]
-        yield [
-            "`arm-ubuntu`, every reply matched",
-            with_interval(abilities.full_matching_hits(load(BUNDLED), examples)),
-        ]
+        if TUNED in self.peers:
+            yield [f"{TUNED}, exact search", with_interval(self.peer(TUNED, examples, ranks_of) <= 10)]
+        for name in sorted(self.models.keys() - {"`arm-minilm`"}):
+            yield [f"{name}, shortlist", with_interval(abilities.shortlist_hits(load(self.models[name]), examples))]
+        if self.peers:  # as slow as they are
+            yield ["`arm-ubuntu`, every reply matched", with_interval(abilities.full_matching_hits(model, examples))]
 
 
 if __name__ == "__main__":
@@ -126,8 +124,10 @@ if __name__ == "__main__":
     parser.add_argument("runs", type=Path)
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     parser.add_argument("--tables", nargs="+", default=["main", "abilities", "pool"])
+    parser.add_argument("--only", nargs="+", help="models to measure, without the peers")
     args = parser.parse_args()
-    results = Results(args.data, args.runs, args.split)
+    results = Results(args.data, args.runs, args.split, args.only)
     for wanted in args.tables:
-        header, *rows = getattr(results, wanted)()
-        print(table(header, rows), end="\n\n", flush=True)
+        header, *cells = getattr(results, wanted)()
+        rows, name = [dict(zip(header, row, strict=True)) for row in cells], f"ubuntu-{wanted}"
+        figures.report(name, figures.updated(name, rows) if args.split == "test" else rows, keep=args.split == "test")
