@@ -10,11 +10,14 @@ from sklearn.metrics import roc_auc_score
 
 from arm_hf.evaluation.examples import Example
 from arm_hf.evaluation.metrics import (
+    CUTOFFS,
     average_precision,
+    bootstrap_interval,
     expected_calibration_error,
     official_average_precision,
     rank_of,
     ranking_metrics,
+    share_interval,
     with_none,
 )
 from arm_runtime.ranker import Ranker
@@ -22,8 +25,8 @@ from arm_runtime.ranker import Ranker
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
-def model_logits(model: Ranker, examples: Sequence[Example]) -> list[np.ndarray]:
-    return model.logits_batch([e.messages for e in examples], [e.candidates for e in examples])
+def model_logits(model: Ranker, examples: Sequence[Example], top_k: int | None = 10) -> list[np.ndarray]:
+    return model.logits_batch([e.messages for e in examples], [e.candidates for e in examples], top_k)
 
 
 def tfidf_scores(examples: Sequence[Example]) -> list[np.ndarray]:
@@ -56,36 +59,63 @@ def abstention_auc(scores: Sequence[np.ndarray], examples: Sequence[Example]) ->
     )
 
 
-def summarise(scores: Sequence[np.ndarray], examples: Sequence[Example], baseline: bool = False) -> dict[str, Any]:
-    """Ranking metrics, and what each threshold on the top score would do.
+def summarise(
+    scores: Sequence[np.ndarray], examples: Sequence[Example], baseline: bool = False, precision: float | None = None
+) -> dict[str, Any]:
+    """Ranking metrics with 95% intervals, what each threshold on the top score would do, and one for `precision`.
 
     Where some examples have no right reply, "none" is ranked as one more candidate, as in DSTC7's subtask 4.
     """
     ranks, top = ranks_of(scores, examples), np.array([row.max() for row in scores])
-    answerable, correct, wrong = np.isfinite(ranks), ranks == 1, top_without_right(scores, examples)
-    if not answerable.all():
+    correct, wrong = ranks == 1, top_without_right(scores, examples)
+    if not np.isfinite(ranks).all():
         ranks = np.array([rank_of(with_none(s), e.right or [len(s)]) for s, e in zip(scores, examples, strict=True)])
-    more: dict[str, float] = {}
-    if any(len(example.right) > 1 for example in examples):
-        for name, precision in (("map", average_precision), ("official_map", official_average_precision)):
-            more[name] = float(
-                np.mean([precision(s, e.right) for s, e in zip(scores, examples, strict=True) if e.right])
-            )
-    if baseline:
-        more["tfidf_r@1"] = float((ranks_of(tfidf_scores(examples), examples)[answerable] == 1).mean())
-    return {
+
+    def at(threshold: float) -> dict[str, Any]:
+        answers = correct[top >= threshold]
+        return {
+            "threshold": threshold,
+            "coverage": len(answers) / len(top),
+            "precision": float(answers.mean()) if len(answers) else None,
+            "interval": share_interval(int(answers.sum()), len(answers)) if len(answers) else None,
+            "answers_without_right_reply": float((wrong >= threshold).mean()),
+        }
+
+    measured = {
         "examples": len(examples),
         "candidates": int(np.median([len(row) for row in scores])),
         **ranking_metrics(ranks),
-        **more,
+        "intervals": {
+            **{f"r@{k}": share_interval(int((ranks <= k).sum()), len(ranks)) for k in CUTOFFS},
+            "mrr": bootstrap_interval(1 / ranks),
+        },
         "calibration_error": expected_calibration_error(top, correct),
-        "thresholds": [
-            {
-                "threshold": threshold,
-                "coverage": float((top >= threshold).mean()),
-                "precision": float(correct[top >= threshold].mean()) if (top >= threshold).any() else None,
-                "answers_without_right_reply": float((wrong >= threshold).mean()),
-            }
-            for threshold in THRESHOLDS
-        ],
+        "thresholds": list(map(at, THRESHOLDS)),
     }
+    if any(len(example.right) > 1 for example in examples):
+        for name, of in (("map", average_precision), ("official_map", official_average_precision)):
+            measured[name] = float(np.mean([of(s, e.right) for s, e in zip(scores, examples, strict=True) if e.right]))
+    if baseline:
+        add_baseline(measured, "tfidf", tfidf_scores(examples), examples)
+    if precision is not None:
+        lowest = lowest_threshold(top, correct, precision)
+        measured["for_precision"] = {"wanted": precision, **({"threshold": None} if lowest is None else at(lowest))}
+    return measured
+
+
+def add_baseline(
+    measured: dict[str, Any], name: str, scores: Sequence[np.ndarray], examples: Sequence[Example]
+) -> None:
+    first = ranks_of(scores, examples)[[bool(example.right) for example in examples]] == 1
+    measured[f"{name}_r@1"] = float(first.mean())
+    measured["intervals"][f"{name}_r@1"] = share_interval(int(first.sum()), len(first))
+
+
+def lowest_threshold(top: np.ndarray, correct: np.ndarray, precision: float) -> float | None:
+    """Of those that reach `precision`, one that answers most. It has three decimals, so it holds as it is printed."""
+    order, steps = np.argsort(top), np.arange(1001) / 1000
+    below = top[order].searchsorted(steps)
+    answers, right = len(top) - below, np.append(correct[order][::-1].cumsum()[::-1], 0)[below]
+    reaching = np.flatnonzero(right / np.maximum(answers, 1) >= precision)
+    # Several steps can give the same answers. Nothing is known of the scores between them, so take the highest.
+    return float(steps[below == below[reaching[0]]][-1]) if len(reaching) else None

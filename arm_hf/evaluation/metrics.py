@@ -50,6 +50,13 @@ def bootstrap_interval(values: ArrayLike, seed: int = 0) -> tuple[float, float]:
     return float(result.confidence_interval.low), float(result.confidence_interval.high)
 
 
+def share_interval(count: int, total: int) -> tuple[float, float]:
+    """Wilson's 95% interval. Unlike the bootstrap's, it stays wide where a few examples are all right or all wrong."""
+    z = 1.96
+    middle, reach = count + z**2 / 2, z * (count * (total - count) / total + z**2 / 4) ** 0.5
+    return max(0.0, (middle - reach) / (total + z**2)), min(1.0, (middle + reach) / (total + z**2))
+
+
 def expected_calibration_error(confidence: ArrayLike, correct: ArrayLike, bins: int = 10) -> float:
     """The gap between confidence and accuracy, averaged over equally wide bins by their share of the examples."""
     claimed, actual = _sample(confidence), _sample(correct)

@@ -1,6 +1,5 @@
 """Several models on the same examples: intervals, and the paper's paired t-test."""
 
-import re
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from torch import nn
 from arm_hf.evaluation.examples import CANDIDATES, Example
 from arm_hf.evaluation.measure import model_logits, ranks_of
 from arm_hf.evaluation.metrics import bootstrap_interval
-from arm_hf.evaluation.report import table
+from arm_hf.evaluation.report import plain, table, with_interval
 from arm_hf.model.modeling_ranker import RankerModel
 
 METRICS = ("r@1", "r@5", "r@10", "mrr")
@@ -89,7 +88,7 @@ def comparison_markdown(comparison: dict[str, Any]) -> str:
     models, tests = comparison["models"], comparison["tests"]
     rows = [
         [
-            _plain(model["name"]),
+            plain(model["name"]),
             *(with_interval(model[metric], model["intervals"][metric]) for metric in METRICS),
             model["parameters"],
             model["parameters_without_embeddings"],
@@ -106,22 +105,13 @@ def comparison_markdown(comparison: dict[str, Any]) -> str:
         rows = [
             [
                 metric.upper(),
-                _plain(test["against"]),
+                plain(test["against"]),
                 with_interval(test["difference"], test["interval"], "+"),
                 f"{test['p']:.2g}",
                 "yes" if test["p"] < LEVEL else "no",
             ]
             for metric, test in tests.items()
         ]
-        parts.append(f"{_plain(models[0]['name'])} minus the best of the others, by a paired t-test:")
+        parts.append(f"{plain(models[0]['name'])} minus the best of the others, by a paired t-test:")
         parts.append(table(["Metric", "Best other", "Difference", "p", f"p < {LEVEL}"], rows))
     return "\n\n".join(parts)
-
-
-def with_interval(value: float, interval: Sequence[float], sign: str = "") -> str:
-    return f"{value:{sign}.3f} [{interval[0]:{sign}.3f}, {interval[1]:{sign}.3f}]"
-
-
-def _plain(name: str) -> str:
-    """A model's name is a path, which Markdown must not read."""
-    return re.sub(r"[\\|<\[*`]", r"\\\g<0>", " ".join(name.split()))

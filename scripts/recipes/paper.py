@@ -22,8 +22,8 @@ from transformers.trainer_callback import ExportableState
 import arm_hf
 from arm_hf.data.dstc7 import download_ubuntu
 from arm_hf.evaluation.examples import Example, load_examples
-from arm_hf.evaluation.report import table
-from arm_hf.evaluation.significance import LEVEL, METRICS, System, compare, measure_system, versus, with_interval
+from arm_hf.evaluation.report import table, with_interval
+from arm_hf.evaluation.significance import LEVEL, METRICS, System, compare, measure_system, versus
 from arm_hf.training.presets import PRESETS
 from arm_hf.training.run import Options, train
 from arm_hf.training.start import ENCODER
