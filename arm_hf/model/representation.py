@@ -34,7 +34,7 @@ class PieceEncoder(nn.Module):
 
     def forward(self, texts: Packed) -> Tensor:
         ids = texts.ids()
-        states = self.table.weight.index_select(0, ids) if self.backbone is None else self.backbone(ids, texts)
+        states = self.table(ids) if self.backbone is None else self.backbone(ids, texts)
         states = self.dropout(states + self.shapes.weight.index_select(0, _shapes(texts.codes)))
         left, centre, right = self.taps(states).chunk(3, 1)
         joined = (texts.owner[1:] == texts.owner[:-1]).to(states.dtype)[:, None]

@@ -1,13 +1,37 @@
 """Altered texts that teach what logs alone teach slowly: to read descriptions, and not to repeat oneself."""
 
 import random
+import re
+from collections.abc import Callable, Mapping
 
 DISGUISED_SHARE = 0.06
 _ONSETS = "b bl br d dr f fl fr g gl gr j k kl kr m n p pl pr qu r s sk sn t tr v w x z".split()  # noqa: SIM905
 _CODAS = "b ck ft g k l lk m mp n nd nk p r rb rk sh t tz x z".split()  # noqa: SIM905
 FRAMES = ["{}", "try {}", "use {}", "{}?", "you could use {}", "have you tried {}?", "Install {}.", "{} can do that"]
 _OPENINGS = ["well,", "so", "ok,", "again,", "like i said,", "maybe", "hmm,", "please", "just", "Right."]
+_FILLERS = "the my your this really also still some would does please now it we there got".split()  # noqa: SIM905
 _ENDINGS = ["", ".", "?", "!", " then", " now", " please", " :)", ", ok?"]
+_SLOT, _CHOICE, _SPACES = re.compile(r"\{(\w+)\}"), re.compile(r"\(([^()]*)\)"), re.compile(r" +(?=[ ,.?!]|$)")
+
+
+def fill(template: str, phrases: Mapping[str, str], **given: str | Callable[[], str]) -> str:
+    """One of the texts that `template` stands for.
+
+    `a|b` and `(a/b)` are choices, `#` is a digit, `#9` a number below 29, and `{name}` is one of `phrases` or `given`.
+
+    >>> fill("{verb} (it/it), {who}!", {"verb": "Try|Try"}, who="Jo")
+    'Try it, Jo!'
+    """
+
+    def slot(match: re.Match[str]) -> str:
+        value = given[match[1]] if match[1] in given else fill(phrases[match[1]], phrases, **given)
+        return value() if callable(value) else value
+
+    text, choices = random.choice(template.split("|")), 1
+    while choices:
+        text, choices = _CHOICE.subn(lambda match: random.choice(match[1].split("/")), text)
+    text = re.sub("#9?", lambda match: str(random.randint(1, 28) if match[0] == "#9" else random.randrange(10)), text)
+    return _SPACES.sub("", _SLOT.sub(slot, text)).lstrip(" ")
 
 
 def invented_name() -> str:
@@ -34,8 +58,11 @@ class Disguise:
 
 
 def reword(text: str) -> str:
-    """A few words dropped or moved, another opening, ending or letter case."""
-    words = [word for word in text.rstrip(".?!").split() if random.random() > 0.15] or [text]
+    """A few words dropped, replaced or moved, another opening, ending or letter case."""
+    loss = random.choice([0, 0.15, 0.25])
+    words = [word for word in text.rstrip(".?!").split() if random.random() > loss] or [text]
+    if random.random() < 0.3:
+        words[random.randrange(len(words))] = random.choice(_FILLERS)
     if random.random() < 0.3:
         words.insert(random.randrange(len(words)), words.pop(random.randrange(len(words))))
     if random.random() < 0.5:

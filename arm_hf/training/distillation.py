@@ -84,22 +84,30 @@ class Teacher:
         )
 
 
+class Imitation:
+    """How far a student's vectors for `texts` are from `targets`, which say far more than one right reply does."""
+
+    def __init__(self, student: RankerModel, texts: Sequence[str], targets: Tensor) -> None:
+        self.student, self.targets, self.tokens = student, targets, student.tokenize(texts, TRAINING_TOKENS)
+        self.starts, sample = self.tokens.starts(), np.arange(0, len(texts), len(texts) // 5000 + 1)
+        with torch.no_grad():  # turns the targets' space to where the student's vectors already lie
+            self.centre = targets[sample].float().mean(0)
+            left, _, right = torch.linalg.svd((targets[sample] - self.centre).T @ self._vectors(sample), False)
+            self.turn = left @ right
+
+    def _vectors(self, rows: np.ndarray) -> Tensor:
+        student, packed = self.student, Packed.of(*map(torch.from_numpy, self.tokens.select(rows, self.starts)))
+        return student.keys(student.prepare_replies(student.represent(packed, None)).vectors)
+
+    def loss(self, rows: np.ndarray) -> Tensor:
+        """One less the mean cosine, over the texts at `rows`."""
+        return 1 - (self._vectors(rows) * normalize((self.targets[rows] - self.centre) @ self.turn)).sum(1).mean()
+
+
 def imitate_vectors(student: RankerModel, teacher: Teacher, epochs: int = 2, batch: int = 256) -> None:
-    """Pre-trains the student to give each text the teacher's vector, which says far more than one right reply does."""
+    """Pre-trains the student to give each text the teacher's vector."""
     texts = teacher.texts
-    tokens, targets = student.eval().tokenize(texts, TRAINING_TOKENS), teacher.vectors(texts)
-    starts = tokens.starts()
-
-    def vectors(rows: np.ndarray) -> Tensor:
-        with teacher.autocast:
-            packed = Packed.of(*map(torch.from_numpy, tokens.select(rows, starts)))
-            return student.keys(student.prepare_replies(student.represent(packed, None)).vectors)
-
-    with torch.no_grad():  # turns the teacher's space to where the student's vectors already lie
-        sample = np.arange(0, len(texts), len(texts) // 5000 + 1)
-        targets -= targets.mean(0)
-        left, _, right = torch.linalg.svd(targets[sample].T @ vectors(sample), full_matrices=False)
-        targets = normalize(targets @ (left @ right))
+    imitation = Imitation(student.eval(), texts, teacher.vectors(texts))
     table = student.get_input_embeddings().weight
     others = [parameter for parameter in student.parameters() if parameter is not table]
     groups: list[dict[str, Any]] = [{"params": [table], "lr": 0.02}, {"params": others}]
@@ -107,7 +115,9 @@ def imitate_vectors(student: RankerModel, teacher: Teacher, epochs: int = 2, bat
     batches = [rows for _ in range(epochs) for rows in torch.randperm(len(texts)).split(batch)]
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 50, 1 - step / len(batches)))
     for rows in tqdm(batches, desc="Vectors"):
-        (-(vectors(rows.numpy()) * targets[rows]).sum(1).mean()).backward()
+        with teacher.autocast:
+            loss = imitation.loss(rows.numpy())
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()

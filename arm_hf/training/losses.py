@@ -1,10 +1,12 @@
 """The training objective."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from arm_hf.model.network import RankingOutput
 
+NO_REPLY = -100  # the label of a context for which only wrong replies are known; `cross_entropy` skips it
 _SHORTLIST_WEIGHT, _ABSOLUTE_WEIGHT = 0.3, 0.3
 _TEACHER_SHARE, _TEMPERATURE = 0.8, 1.5
 _SHORTLIST_SCALE = 1.5
@@ -25,7 +27,7 @@ def ranking_loss(output: RankingOutput, labels: Tensor, offsets: Tensor, teacher
         return (1 - _TEACHER_SHARE) * loss + _TEACHER_SHARE * _TEMPERATURE**2 * imitation
 
     # A softmax ignores a shift of all of a context's logits, but a threshold needs them on one scale.
-    right = functional.one_hot(labels, offsets.shape[1]).float()
+    right = (labels[:, None] == torch.arange(offsets.shape[1], device=labels.device)).float()
     odds = output.logits + offsets - _EVEN_ODDS
     absolute = functional.binary_cross_entropy_with_logits(odds, right, reduction="sum") / len(labels)
     loss = softmax_loss(output.logits) + _ABSOLUTE_WEIGHT * absolute

@@ -10,7 +10,6 @@ import argparse
 import gzip
 import json
 import random
-import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -25,13 +24,13 @@ from arm_hf.data.conversations import load_conversations
 from arm_hf.data.knowledge import load_knowledge
 from arm_hf.evaluation.examples import load_examples
 from arm_hf.evaluation.measure import model_logits
+from arm_hf.pretraining.bundling import bundle
 from arm_hf.training.augmentation import FRAMES, invented_name
 from arm_hf.training.calibration import calibrate
 from arm_hf.training.distillation import Teacher, imitate_vectors
 from arm_hf.training.presets import PRESETS
 from arm_hf.training.run import Options, train
 from arm_hf.training.start import ENCODER, starting_model
-from arm_runtime.checkpoint_format import BUNDLED
 from arm_runtime.text.conversation import USER
 from arm_runtime.text.glossary import Glossary
 from arm_runtime.text.tokens import ID_MASK
@@ -156,17 +155,6 @@ def finish(trained: Path, data: Path, folder: Path) -> None:
     model.save_pretrained(folder)
 
 
-def bundle(folder: Path) -> None:
-    """Copies the model into the package, which has the code already."""
-    BUNDLED.mkdir(exist_ok=True)
-    for name in ("model.safetensors", "tokenizer_config.json", "glossary.json"):
-        shutil.copyfile(folder / name, BUNDLED / name)
-    config, tokenizer = (json.loads((folder / name).read_bytes()) for name in ("config.json", "tokenizer.json"))
-    del config["auto_map"]
-    (BUNDLED / "config.json").write_text(json.dumps(config, indent=2) + "\n")
-    (BUNDLED / "tokenizer.json").write_text(json.dumps(tokenizer, ensure_ascii=False, separators=(",", ":")), "utf-8")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -180,7 +168,7 @@ def main() -> None:
     if not resumed:
         (args.output_dir / "training.json").write_text(json.dumps({"minutes": (time.monotonic() - started) / 60}))
     if args.bundle:
-        bundle(args.output_dir)
+        bundle(args.output_dir, "arm-ubuntu")
 
 
 if __name__ == "__main__":

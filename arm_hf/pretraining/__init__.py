@@ -1,0 +1,1 @@
+"""What the recipes of the bundled models are made of."""
