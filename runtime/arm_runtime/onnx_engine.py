@@ -28,7 +28,7 @@ class _Graphs(dict[str, Graph]):
 
 
 class OnnxEngine:
-    block_tokens, keeps_matches = 768, True  # a block's states stay in the processor's cache
+    block_tokens, keeps_matches = 1024, True  # a block's states stay in the processor's cache
 
     def __init__(self, config: Any, weights: Mapping[str, np.ndarray], threads: int) -> None:
         """`weights` must not change while this engine is in use."""

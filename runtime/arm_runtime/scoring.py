@@ -13,7 +13,7 @@ from arm_runtime.text.conversation import Turn
 from arm_runtime.text.glossary import Glossary
 from arm_runtime.text.tokens import Tokens
 
-CACHE_BYTES = 64 << 20
+CACHE_BYTES, _BANK_CACHE_BYTES = 32 << 20, 128 << 20  # for turns; for the encodings of small banks
 _KEPT_TOKENS = 50_000  # replies of more tokens are encoded anew each time, and not kept
 _MATCHED_TOKENS = 4096  # of replies that are encoded already, in one block
 _TOKEN_PAIRS = 1 << 19  # matched at once
@@ -47,7 +47,7 @@ class Scorer:
     def __init__(self, engine: Engine, tokenize: Callable[[Sequence[str]], Tokens], glossary: Glossary) -> None:
         """`glossary` is empty for a model without a knowledge layer."""
         self.engine, self.tokenize, self.glossary = engine, tokenize, glossary
-        self.cache = Cache(CACHE_BYTES)
+        self.cache, self._banks = Cache(CACHE_BYTES), Cache(_BANK_CACHE_BYTES)
         self._descriptions: dict[int, np.ndarray] = {}
 
     def against(self, windows: Sequence[Window], replies: Tokens) -> Iterator[np.ndarray]:
@@ -62,11 +62,11 @@ class Scorer:
         if len(bank.tokens.codes) > _KEPT_TOKENS or not self.engine.keeps_matches:
             yield from self.against(windows, bank.tokens)
             return
-        if (kept := self.cache.get(bank.key)) is None:
+        if (kept := self._banks.get(bank.key)) is None:
             encoded = self._encode(bank.tokens)
             parts = [Encoded.join(encoded[some]) for some in blocks([len(e.codes) for e in encoded], _MATCHED_TOKENS)]
             kept = parts, _cat([part.vectors for part in parts], 0)
-            self.cache.put(bank.key, kept, sum(part.nbytes for part in parts) + kept[1].nbytes)
+            self._banks.put(bank.key, kept, sum(part.nbytes for part in parts) + kept[1].nbytes)
         for batch in self._batches(windows):
             found = self._bank_matches(batch, bank.key, kept[0])
             for window in batch:

@@ -8,6 +8,7 @@ meet the same machine. Only a whole run with the default model is recorded.
 
 import argparse
 import multiprocessing
+import os
 import random
 import tempfile
 import time
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from arm_runtime.parallel import usable_threads
 
@@ -26,6 +28,7 @@ Encode = Callable[[list[str]], np.ndarray]
 ONNX, MINILM = "Xenova/all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"
 PEER, STATIC, TORCH_PEER = "MiniLM, 8-bit ONNX", "model2vec", "MiniLM, sentence-transformers"
 TOP_K, ROUNDS, WARM_UP, SLOW_CALLS = 10, 8, 3, 5
+CORES = sorted(os.sched_getaffinity(0))
 LARGE = "Top 10 of 120,000"
 
 
@@ -53,7 +56,6 @@ def onnx_encoder() -> Encode:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_threads()
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # leaves the cores to numpy's search
     session = onnxruntime.InferenceSession(hf_hub_download(ONNX, "onnx/model_quantized.onnx"), options)
     tokenizer = Tokenizer.from_file(hf_hub_download(ONNX, "tokenizer.json"))
     tokenizer.no_padding()
@@ -101,7 +103,15 @@ def start(name: str, source: str | None) -> None:
     Runner.system = build(name, source)
 
 
+def spread_threads() -> None:
+    """Gives the calling thread a core of its own. Some schedulers stack threads, which triples the peers' time."""
+    if len(CORES) > 1:
+        for thread in psutil.Process().threads():
+            os.sched_setaffinity(thread.id, CORES[:1] if thread.id == os.getpid() else CORES[1:])
+
+
 def index(replies: list[str]) -> float:
+    spread_threads()
     started = time.perf_counter()
     Runner.bank = Runner.system.index(replies)
     Runner.system.rank([{"role": "user", "content": "hello"}], Runner.bank, TOP_K)  # ours builds its index only now
@@ -111,6 +121,8 @@ def index(replies: list[str]) -> float:
 def timed(calls: list[tuple[Chat, list[str] | None]]) -> list[float]:
     times = []
     for chat, replies in calls:
+        if len(times) < WARM_UP:
+            spread_threads()
         started = time.perf_counter()
         Runner.system.rank(chat, replies or Runner.bank, TOP_K)
         times.append(time.perf_counter() - started)
@@ -162,7 +174,7 @@ def measure(pools: dict[str, ProcessPoolExecutor], data: Path) -> dict[str, dict
             results[name] |= {"Indexing 120,000, s": seconds} if case == LARGE else {}
         for part in np.array_split(np.arange(len(calls)), ROUNDS):
             for name in times:
-                time.sleep(0.15)  # until the threads of the one before have stopped spinning
+                time.sleep(0.3)  # until the threads of the one before have stopped spinning
                 some = part[: SLOW_CALLS * (4 if bank else 1)] if name == TORCH_PEER else part
                 times[name] += pools[name].submit(timed, [calls[number] for number in some]).result()
         for name in times:
