@@ -205,13 +205,20 @@ def test_a_resumed_run_keeps_the_users_copy_of_a_checkpoint(unfinished, options)
 
 
 @pytest.mark.parametrize("overwrite", [[], ["--overwrite_output_dir"]])
-@pytest.mark.parametrize("name", ["README.md", "checkpoint-2/notes.txt"])
+@pytest.mark.parametrize("name", ["README.md", "config.json", "layers.py", "glossary.json", "checkpoint-2/notes.txt"])
 def test_the_users_own_files_stop_a_run(name, overwrite, options, capsys):
     (own := Path(options.output_dir, name)).parent.mkdir(parents=True)
     own.write_text("{}")
     assert command(options, *overwrite) == 1
     assert name.split("/")[0] in capsys.readouterr().err
     assert contents(options.output_dir) == {own: b"{}"}
+
+
+def test_the_users_readme_beside_a_model_is_not_its_card(options, model_folder):
+    (shutil.copytree(model_folder, Path(options.output_dir)) / "README.md").write_text("My notes")
+    before = contents(options.output_dir)
+    assert command(options, "--overwrite_output_dir") == 1
+    assert contents(options.output_dir) == before
 
 
 @pytest.mark.parametrize("flag", ["--train_file", "--validation_file", "--knowledge_file"])

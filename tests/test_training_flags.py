@@ -45,6 +45,8 @@ from arm_hf_cli import main
         "--hub_token secret",
         "--hub_model_id a/b",
         "--public",
+        "--device nonsense",
+        "--device cpu --use_cpu false",
         "--answers_file answers.tsv",
         "--preset smn",
         "--knowledge_file {glossary} --config use_knowledge=false",
@@ -86,6 +88,11 @@ def test_the_best_checkpoint_can_be_chosen_by_loss(chats_file, model_folder, tmp
     options = Options(str(chats_file), str(tmp_path), model_name_or_path=str(model_folder))
     train(options, ["--max_steps=4", "--eval_steps=2", "--metric_for_best_model=loss"], callbacks=[watch := Watch()])
     assert watch.best == min(watch.losses) < max(watch.losses)
+
+
+def test_device_cpu_leaves_a_gpu_alone(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert training_arguments(Options("", str(tmp_path), device="cpu"), []).device.type == "cpu"
 
 
 def test_a_second_gpu_brings_no_data_parallel(monkeypatch, tmp_path):

@@ -93,9 +93,10 @@ class Checkpoint(PreTrainedModel):
         if card := cached_file(source, CARD_FILE, _raise_exceptions_for_missing_entries=False, **hub):
             self.card = Path(card).read_text("utf-8-sig")
 
-    def check_folder(self, folder: str | os.PathLike) -> None:
+    @classmethod
+    def check_folder(cls, folder: str | os.PathLike) -> None:
         """Raises if a save with a card would replace a file that is not an earlier model's."""
-        check_free(Path(folder), _FILES | flat_code(type(self).__module__).keys(), model_files)
+        check_free(Path(folder), _FILES | flat_code(cls.__module__).keys(), model_files)
 
     def save_pretrained(self, save_directory: str | os.PathLike, is_main_process: bool = True, **kwargs: Any) -> None:
         """Saves everything. Weights are stored as float16 where that loses nothing."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
+from accelerate.utils import patch_environment
 from transformers import HfArgumentParser, TrainingArguments
 
 from arm_hf.evaluation.metrics import CUTOFFS
@@ -85,6 +86,7 @@ class Options:
     mapping: dict[str, str] = field(default_factory=dict)
     training_tokens: int = TRAINING_TOKENS
     overwrite_output_dir: bool = False
+    device: str | None = None
     private: bool = True
 
 
@@ -93,7 +95,9 @@ def training_arguments(options: Options, flags: Sequence[str]) -> TrainingArgume
         raise ValueError("--training_tokens must be between 2 and 1024")
     if options.answers_file and not options.validation_file:
         raise ValueError("--answers_file holds the answers of --validation_file, which is not given")
-    given = _given(flags)
+    given, device = _given(flags), _device(options.device) if options.device else None
+    if device and given.setdefault("use_cpu", device.type == "cpu") != (device.type == "cpu"):
+        raise ValueError("--device contradicts --use_cpu; give one of them")
     values = {
         **_DEFAULTS,
         **_FIXED,
@@ -104,11 +108,22 @@ def training_arguments(options: Options, flags: Sequence[str]) -> TrainingArgume
     values.setdefault("bf16", not given.get("fp16") and has_bfloat16(values["use_cpu"]))
     _align_intervals(values, given)
     _check_combination(values, given)
-    args = TrainingArguments(**values)
+    with patch_environment(**{"accelerate_torch_device": str(device)} if device else {}):
+        args = TrainingArguments(**values)
+    if device and device.index is not None and args.world_size > 1:
+        raise ValueError(f"--device {device}: each process takes a device of its own; give {device.type}")
     if args.n_gpu > 1:
-        logger.warning("Training on one of %d GPUs; `accelerate launch` uses them all", args.n_gpu)
+        logger.info("Training on one of %d GPUs; `accelerate launch` uses them all", args.n_gpu)
         args._n_gpu = 1  # `DataParallel` would cut the packed tokens in the middle of a text
     return args
+
+
+def _device(name: str) -> torch.device:
+    try:
+        torch.empty(0, device=name)
+    except (AssertionError, ImportError, RuntimeError) as error:  # how torch reports a device that it lacks
+        raise ValueError(f"--device {name}: {str(error).splitlines()[0]}") from None
+    return torch.device(name)
 
 
 def _given(flags: Sequence[str]) -> dict[str, Any]:

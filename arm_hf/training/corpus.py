@@ -14,17 +14,18 @@ from arm_runtime.text.tokens import ID_MASK
 _SAMPLE = 100_000
 
 
-def grouped_texts(conversations: Dataset) -> Iterator[tuple[str, list[str]]]:
-    for record in conversations.select_columns(
-        [c for c in ("group", "messages", "answers") if c in conversations.features]
-    ):
+def grouped_texts(conversations: Dataset, most: int | None = None) -> Iterator[tuple[str, list[str]]]:
+    """Each conversation's group and texts; with `most`, of an even sample."""
+    if most:
+        conversations = conversations.select(range(0, len(conversations), len(conversations) // most + 1))
+    columns = [name for name in ("group", "messages", "answers") if name in conversations.features]
+    for record in conversations.select_columns(columns):
         yield record["group"], [message["content"] for message in record["messages"]] + record.get("answers", [])
 
 
-def sampled_texts(conversations: Dataset) -> list[str]:
+def sampled_texts(conversations: Dataset, most: int = _SAMPLE) -> list[str]:
     """The texts of enough conversations for word statistics."""
-    spread = conversations.select(range(0, len(conversations), len(conversations) // _SAMPLE + 1))
-    return [text for _, texts in grouped_texts(spread) for text in texts]
+    return [text for _, texts in grouped_texts(conversations, most) for text in texts]
 
 
 def common_tokens(model: RankerModel, conversations: Dataset) -> np.ndarray:

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from datasets import Dataset
 from torch import Tensor, nn
+from transformers import AutoModel, AutoTokenizer
 
 from arm_hf.baselines.modeling_arc_ii import ArcIIModel
 from arm_hf.baselines.modeling_drmm import DrmmModel
 from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.training import vocabulary
+from arm_hf.training.arguments import has_bfloat16
 from arm_hf.training.corpus import grouped_texts, log_idf, sampled_texts
 from arm_hf.training.presets import Preset
 from arm_runtime.text.tokens import ID_MASK, TextPacker
@@ -22,6 +24,12 @@ _WORD2VEC_TOKENS = 50  # of each text, whatever a preset reads
 _MIN_SPREAD = 0.1
 
 logger = logging.getLogger("arm_hf")
+
+Encoder = tuple[Any, Any]  # a Hugging Face model and its tokenizer
+
+
+def load_encoder(source: str) -> Encoder:
+    return AutoModel.from_pretrained(source, dtype=torch.float32).eval(), AutoTokenizer.from_pretrained(source)
 
 
 def new_model(preset: Preset, tokenizer: Any, settings: dict[str, Any]) -> RankerModel:
@@ -36,19 +44,23 @@ def grow_vocabulary(model: RankerModel, conversations: Dataset) -> None:
     new = vocabulary.new_pieces(known, vocabulary.common_words(grouped_texts(conversations)))
     if not new:
         return
-    splitter, table, idf = model.tokenizer.backend_tokenizer.model, model.encoder.table, model.matcher.log_idf.data
+    splitter, table = model.tokenizer.backend_tokenizer.model, model.encoder.table
     parts = [[token.id for token in splitter.tokenize(piece)] for piece in new]
     means = torch.stack([table.weight.data[ids].mean(0) for ids in parts])
     # Anagrams, and letters that share their bytes, would otherwise start as near twins.
-    rows = _unit_variance(_unit_variance(means) + 0.5 * torch.randn_like(means))
+    add_pieces(model, new, unit_variance(unit_variance(means) + 0.5 * torch.randn_like(means)), conversations)
+
+
+def add_pieces(model: RankerModel, new: list[str], rows: Tensor, conversations: Dataset) -> None:
+    known, table, idf = vocabulary.pieces_of(model.tokenizer), model.encoder.table, model.matcher.log_idf.data
     model.encoder.table = nn.Embedding.from_pretrained(torch.cat([table.weight.data, rows]), freeze=False)
     model.tokenizer = vocabulary.piece_tokenizer(known + new)
     model.config.vocab_size = len(known) + len(new)
     model.matcher.log_idf = nn.Parameter(torch.cat([idf, log_idf(model, conversations)[len(known) :]]))
-    logger.info("Added %d words and letters to the vocabulary", len(new))
+    logger.info("Added %d words and pieces to the vocabulary", len(new))
 
 
-def _unit_variance(rows: Tensor) -> Tensor:
+def unit_variance(rows: Tensor) -> Tensor:
     return nn.functional.normalize(rows) * rows.shape[1] ** 0.5
 
 
@@ -66,24 +78,25 @@ def from_distilled_table(
     for piece in vocabulary.new_pieces([*special, *sources], vocabulary.common_words(grouped_texts(conversations))):
         sources[piece] = tokenizer(piece.replace(vocabulary.START, " "), add_special_tokens=False).input_ids or [0]
     model = new_model(preset, vocabulary.piece_tokenizer([*special, *sources]), settings)
-    vectors = _encode_alone(encoder, tokenizer, list(sources.values()))
+    vectors = encode_alone(encoder, tokenizer, list(sources.values()))
     width = model.config.hidden_size
     vectors = nn.functional.pad(vectors - vectors.mean(0), (0, max(0, width - vectors.shape[1])))
     # The principal components, turned at random so that every head gets an equal share of the variance.
     basis = torch.linalg.eigh(vectors.T @ vectors)[1][:, -width:] @ nn.init.orthogonal_(torch.empty(width, width))
-    model.encoder.table.weight.data[len(special) :] = _unit_variance(vectors @ basis)
+    model.encoder.table.weight.data[len(special) :] = unit_variance(vectors @ basis)
     return model
 
 
 @torch.no_grad()
-def _encode_alone(encoder: Any, tokenizer: Any, entries: Sequence[list[int]]) -> Tensor:
+def encode_alone(encoder: Any, tokenizer: Any, entries: Sequence[list[int]]) -> Tensor:
     empty = tokenizer("").input_ids
     vectors = torch.empty(len(entries), encoder.config.hidden_size)
     sizes = torch.tensor([len(ids) for ids in entries])
     for size in sizes.unique():
         for rows in (sizes == size).nonzero()[:, 0].split(512):
             ids = torch.tensor([empty[:1] + entries[row] + empty[1:] for row in rows])
-            vectors[rows] = encoder(ids)[0].mean(1)
+            with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(use_cpu=True)):
+                vectors[rows] = encoder(ids)[0].float().mean(1)
     return nn.functional.normalize(vectors)
 
 

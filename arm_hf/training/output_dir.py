@@ -1,23 +1,27 @@
 """What a run may do to its output folder: resume, start, or leave it alone."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
-from arm_runtime.storage import finish_save
+from arm_hf.hub.checkpoint import CARD_MODEL_ID
+from arm_runtime.checkpoint_format import CARD_FILE, CONFIG_FILE
 
 _RUN_FILE = "unfinished-run.json"  # a checkpoint's first file and its last: it says which run wrote the folder
 _STATE_FILE = "trainer_state.json"
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder}: is a file; --output_dir takes a folder")
-    finish_save(folder)
-    if (folder / "config.json").exists() and not overwrite:
+    """What `check_folder` leaves open: a finished model, a README that is not its card, and checkpoints."""
+    if (card := folder / CARD_FILE).exists() and not re.search(CARD_MODEL_ID.format(".*").encode(), card.read_bytes()):
+        raise ValueError(
+            f"{card}: the model's card would replace this file of yours; move it, or choose another folder"
+        )
+    if (folder / CONFIG_FILE).exists() and not overwrite:
         raise ValueError(f"{folder}: holds a finished model; choose another folder, or pass --overwrite_output_dir")
     for path in _numbered(folder):
         if not _is_ours(path):

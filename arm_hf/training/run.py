@@ -42,6 +42,7 @@ def train(
     """Trains, calibrates and saves. `flags` are those of `TrainingArguments`. Returns the model and its figures."""
     args = training_arguments(options, flags)
     folder, name = Path(args.output_dir), preset_name(options.preset, options.model_name_or_path)
+    PRESETS[name].model_class.check_folder(folder)
     check_free(folder, options.overwrite_output_dir)
     with args.main_process_first(desc="reading"):
         knowledge = load_knowledge(options.knowledge_file) if options.knowledge_file else None
@@ -57,7 +58,6 @@ def train(
         if not model.config.use_knowledge:
             raise ValueError(f"this {name} model has no knowledge layer; leave out --knowledge_file")
         model.add_knowledge(knowledge)
-    model.check_folder(folder)
     checkpoints = Checkpoints(args, _identity(options, args, model, rows, examples))
     if checkpoint := _to_resume(checkpoints, args, options.overwrite_output_dir):
         logger.info("Resuming from %s", checkpoint)

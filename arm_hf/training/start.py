@@ -1,22 +1,29 @@
 """The model that a training run starts from."""
 
+from pathlib import Path
 from typing import Any
 
-import torch
 from datasets import Dataset
-from transformers import AutoModel, AutoTokenizer, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast
 
 from arm_hf.loading import load, model_class
 from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.training.corpus import log_idf
-from arm_hf.training.embeddings import from_distilled_table, from_word2vec, grow_vocabulary, new_model
+from arm_hf.training.embeddings import (
+    Encoder,
+    from_distilled_table,
+    from_word2vec,
+    grow_vocabulary,
+    load_encoder,
+    new_model,
+)
+from arm_hf.training.languages import add_language, is_english, multilingual_encoder
 from arm_hf.training.presets import PRESETS, Preset
 from arm_hf.training.settings import check_settings
-from arm_runtime.checkpoint_format import BUNDLED
+from arm_runtime.checkpoint_format import MODELS, locate
 from arm_runtime.text.glossary import Glossary
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def preset_name(given: str | None, source: str | None) -> str:
@@ -51,26 +58,40 @@ def starting_model(preset: Preset, source: str | None, conversations: Dataset, s
 
 
 def _built(preset: Preset, source: str | None, conversations: Dataset, settings: dict[str, Any]) -> RankerModel:
-    if source is None and preset.inputs == "pieces":
-        model = _continued(str(BUNDLED), conversations, settings)
-        model.glossary = Glossary({})
-        return model
     if source is not None and model_class(source):
-        return _continued(source, conversations, settings)
-    settings = {**preset.config, **settings}
+        model = load(source)
+        return _continued(
+            model, _encoder_for(conversations, model) if is_bundled(source) else None, conversations, settings
+        )
     if preset.inputs == "words":
         if source is not None:
             raise ValueError(f"{source}: this preset trains word2vec on your data, and can't start from an encoder")
-        return from_word2vec(preset, conversations, settings)
-    encoder = AutoModel.from_pretrained(source or ENCODER, dtype=torch.float32).eval()
+        return from_word2vec(preset, conversations, preset.config | settings)
+    encoder = None
+    if source is None:
+        bundled = load()
+        encoder = _encoder_for(conversations, bundled)
+        if preset.inputs == "pieces":
+            bundled.glossary = Glossary({})
+            return _continued(bundled, encoder, conversations, settings)
+    settings = {"match_words": True, **preset.config, **settings}
     build = _over_backbone if preset.inputs == "backbone" else from_distilled_table
-    model = build(preset, encoder, AutoTokenizer.from_pretrained(source or ENCODER), conversations, settings)
+    model = build(preset, *(encoder or load_encoder(source or ENCODER)), conversations, settings)
     model.matcher.log_idf.data = log_idf(model, conversations)
     return model
 
 
-def _continued(source: str, conversations: Dataset, settings: dict[str, Any]) -> RankerModel:
-    model = load(source)
+def is_bundled(source: str | None) -> bool:
+    return Path(locate(source)).parent == MODELS
+
+
+def _encoder_for(conversations: Dataset, bundled: RankerModel) -> Encoder | None:
+    return None if is_english(conversations, bundled.tokenizer) else multilingual_encoder()
+
+
+def _continued(
+    model: RankerModel, encoder: Encoder | None, conversations: Dataset, settings: dict[str, Any]
+) -> RankerModel:
     if settings:
         changed = type(model)(type(model.config).from_dict({**model.config.to_dict(), **settings}))
         shapes = {name: weight.shape for name, weight in changed.state_dict().items()}
@@ -78,7 +99,9 @@ def _continued(source: str, conversations: Dataset, settings: dict[str, Any]) ->
         changed.tokenizer, changed.glossary = model.tokenizer, model.glossary
         model = changed
     model.card = None
-    if getattr(model.config, "encoder", None) == "convolution":
+    if encoder:
+        add_language(model, *encoder, conversations)
+    elif getattr(model.config, "encoder", None) == "convolution":
         grow_vocabulary(model, conversations)
     return model
 

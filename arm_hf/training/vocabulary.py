@@ -35,6 +35,10 @@ def without_identifiers(text: str) -> str:
     return _LONG_NUMBER.sub(" ", " ".join(filterfalse(_ADDRESS.search, normalize("NFKC", visible(text)).split())))
 
 
+def words_of(text: str) -> list[str]:
+    return _words(without_identifiers(text).lower())
+
+
 def widely_used(conversations: Iterable[tuple[str, Iterable[T]]]) -> Counter[T]:
     """The items that enough groups use, each with its number of conversations, from `(group, items)` pairs.
 
@@ -52,9 +56,7 @@ def widely_used(conversations: Iterable[tuple[str, Iterable[T]]]) -> Counter[T]:
 
 def common_words(conversations: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
     """The words that may join a vocabulary, commonest first, from `(group, texts)` pairs."""
-    counts = widely_used(
-        (group, _words(without_identifiers(" ".join(texts)).lower())) for group, texts in conversations
-    )
+    counts = widely_used((group, words_of(" ".join(texts))) for group, texts in conversations)
     return sorted((w for w in counts if len(w) <= 24 and not _NUMBER.search(w)), key=lambda w: (-counts[w], w))
 
 

@@ -31,6 +31,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add("--model_name_or_path", help="a model to go on from, or a Hugging Face encoder to build on")
     add("--config", type=_setting, action="append", default=[], metavar="FIELD=VALUE", help="set a config field")
     add("--training_tokens", type=count, default=128, help="read of each text in training, half from each end")
+    add("--device", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")
     add("--overwrite_output_dir", action="store_true", help="replace a finished model, or another unfinished run")
     add("--push_to_hub", action="store_true", help="upload the finished model")
     add("--hub_model_id", help="the repository to upload to (default: the output folder's name)")

@@ -27,7 +27,8 @@ from arm_hf.evaluation import figures, peers
 from arm_hf.evaluation.examples import Example, load_examples
 from arm_hf.evaluation.measure import model_logits, ranks_of
 from arm_hf.evaluation.peers import Scorer
-from arm_hf.training.start import ENCODER, MULTILINGUAL_ENCODER
+from arm_hf.training.languages import MULTILINGUAL_ENCODER
+from arm_hf.training.start import ENCODER
 
 BATCH, EPOCHS, MIN_STEPS = 32, 2, 150  # of the fine-tuned bi-encoder
 
