@@ -14,6 +14,7 @@ import datasets
 import huggingface_hub
 import pytest
 import transformers
+from huggingface_hub import ModelCard
 from huggingface_hub.utils import _http, httpx
 
 WRITE_TOKEN, READ_TOKEN, USER = "hf_writeToken", "hf_readToken", "team"
@@ -80,7 +81,9 @@ class Hub(ThreadingHTTPServer):
         match route["action"]:
             case "" | "revision" | "auth-check":
                 siblings = [{"rfilename": path} for path in repository.files]
-                return {"id": route["id"], "sha": repository.sha, "private": repository.private, "siblings": siblings}
+                card = ModelCard(repository.files.get("README.md", b"---\n{}\n---\n").decode()).data
+                described = {"siblings": siblings, "pipeline_tag": card.pipeline_tag, "library_name": card.library_name}
+                return {"id": route["id"], "sha": repository.sha, "private": repository.private, **described}
             case "resolve":
                 return repository.files.get(name)
             case "tree":

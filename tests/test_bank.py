@@ -121,3 +121,20 @@ def test_an_interrupted_save_leaves_a_whole_bank(model, tmp_path, monkeypatch, s
         with pytest.raises(OSError, match="No space"):
             model.index(["new"]).save(tmp_path)
     assert list(model.load_bank(tmp_path)) == expected
+
+
+@pytest.mark.parametrize("size", [512, 513])
+def test_evaluation_matches_what_rank_would(model, size):
+    replies, chats = many(size), [CHAT, "help my wifi"]
+    for logits, hits in zip(
+        model.logits_batch(chats, [replies] * 2), model.rank_batch(chats, model.index(replies), 10), strict=True
+    ):
+        assert np.isfinite(logits).sum() == (size if size == 512 else model.config.shortlist)
+        assert (-logits).argsort()[:10].tolist() == [hit["corpus_id"] for hit in hits]
+
+
+def test_the_shortlist_is_the_exact_best_of_the_vectors(model):
+    draw, tokens = np.random.default_rng(0), model.tokenize(["help"] * 9000)
+    vectors, query = draw.normal(size=(9000, 16)).astype(np.float16), draw.normal(size=16).astype(np.float32)
+    found = SearchIndex(tokens, vectors).search(model.engine(), query, model.tokenize(["qqq"]), 48)
+    assert found.tolist() == sorted((vectors.astype(np.float32) @ query).argsort()[-48:])

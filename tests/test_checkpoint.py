@@ -9,6 +9,7 @@ from tiny import CHAT, KINDS, REPLIES, scores, tiny_model
 from transformers import AutoModel, AutoTokenizer
 
 import arm_hf
+import arm_runtime
 from arm_runtime.text.tokens import ID_MASK
 
 WITHOUT_THE_PACKAGE = """
@@ -61,9 +62,18 @@ def test_a_mistyped_folder_is_named(tmp_path):
         arm_hf.load(tmp_path / "nowhere")
 
 
-def test_opens_what_format_1_stored():
-    stored = Path(__file__).with_name("stored") / "format-1"
-    model = arm_hf.load(stored / "model")
+@pytest.mark.parametrize(
+    ("name", "load"),
+    [
+        ("format-1", arm_hf.load),
+        ("format-1", arm_runtime.load),
+        ("format-1-paper", arm_hf.load),
+        ("format-1-paper", AutoModel.from_pretrained),
+    ],
+)
+def test_opens_what_format_1_stored(name, load):
+    stored = Path(__file__).with_name("stored") / name
+    model = load(stored / "model")
     expected = json.loads((stored / "hits.json").read_text())
     assert model.fingerprint() == json.loads((stored / "bank/bank.json").read_text())["weights"]
     assert model.rank(CHAT, model.load_bank(stored / "bank")) == [pytest.approx(hit, abs=1e-5) for hit in expected]

@@ -50,3 +50,9 @@ def test_prints_any_script_into_a_pipe_with_a_code_page(model_folder, tmp_path, 
     monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
     assert arm_hf_cli.main(["rank", str(chat), str(replies), "--model", str(model_folder)]) == 0
     assert pipe.buffer.getvalue().decode().split()[1:] == ["привет", "🎉"]
+
+
+def test_an_absent_device_is_named(model_folder, tmp_path, capsys):
+    (replies := tmp_path / "replies.txt").write_text("help")
+    assert arm_hf_cli.main(["index", str(replies), str(tmp_path / "bank"), "--device", "cuda:99"]) == 1
+    assert "--device cuda:99" in capsys.readouterr().err

@@ -5,7 +5,7 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib.image import imread
-from tiny import CHAT, tiny_model
+from tiny import CHAT, scores, tiny_model
 
 from arm_hf.evaluation.plots import MAX_REPLY_WORDS, MAX_TURN_WORDS, MAX_TURNS, draw_explanations
 from arm_hf_cli import main
@@ -66,3 +66,29 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
         monkeypatch.delitem(sys.modules, name, raising=False)
     assert main(["explain", "chat.json", "try htop"]) == 1
     assert "arm-hf[plot]" in capsys.readouterr().err
+
+
+def test_an_effect_is_the_score_minus_the_score_without(any_model):
+    entries, reply = {"htop": "the disk is slow", "disk": "run fsck", "old one": "help", "old": "thanks"}, "try htop"
+    any_model.add_knowledge(entries)
+    found = any_model.explain(CHAT, reply)
+    (full,) = scores(any_model, CHAT, [reply])
+    assert [entry["keyword"] for entry in found["knowledge"]] == ["htop", "disk", "old one"]
+    for turn, rest in ((0, CHAT[1:]), (2, CHAT[:2])):
+        assert found["turns"][turn]["effect"] == pytest.approx(full - scores(any_model, rest, [reply])[0], abs=1e-5)
+    for entry in found["knowledge"]:
+        any_model.add_knowledge(entries | {entry["keyword"]: None})
+        assert entry["effect"] == pytest.approx(full - scores(any_model, CHAT, [reply])[0], abs=1e-5)
+
+
+def test_explaining_describes_each_keyword_once_and_encodes_only_its_text_again(model):
+    model.add_knowledge({f"k{n}": f"the disk {n}" for n in range(60)})
+    chat = [
+        {"role": ("user", "assistant")[t % 2], "content": " ".join(f"k{6 * t + n}" for n in range(6))}
+        for t in range(10)
+    ]
+    engine, texts = model.engine(), []
+    represent = engine._represent
+    engine._represent = lambda tokens, knowledge: texts.append(len(tokens.lengths)) or represent(tokens, knowledge)
+    assert len(model.explain(chat, "help")["knowledge"]) == 60
+    assert sum(texts) == 11 + 60 + 60

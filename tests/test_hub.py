@@ -4,11 +4,13 @@ import subprocess
 import sys
 
 import pytest
+from huggingface_hub import ModelCard
 from stand_in_hub import READ_TOKEN, WRITE_TOKEN, Repository, stand_in_hub
 from tiny import BACKBONE, CHAT, REPLIES, scores, tiny_model
 from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, pipeline
 
 import arm_hf
+import arm_runtime
 from arm_hf.data.conversations import load_conversations
 from arm_hf.data.knowledge import load_knowledge
 from arm_hf_cli import main
@@ -96,6 +98,16 @@ def test_a_public_repository_must_be_asked_for(hub, model_folder, chats_file, ca
     assert repository.files and not hub.repositories[kind, "team/new"].private
 
 
+def test_the_runtime_and_a_pipeline_without_a_task_open_a_tagged_model(hub, model):
+    model.card = "---\nlibrary_name: transformers\npipeline_tag: text-ranking\ntags:\n- arm-hf\n---\nA card."
+    model.push_to_hub("team/tagged", tags=["shop", "arm-hf"])
+    card = ModelCard(hub.repositories["model", "team/tagged"].files["README.md"].decode())
+    assert card.data.tags == ["arm-hf", "shop"] and card.text.strip() == "A card."
+    expected = [pytest.approx(hit) for hit in model.rank(CHAT, REPLIES)]
+    assert arm_runtime.load("team/tagged").rank(CHAT, REPLIES) == expected
+    assert pipeline(model="team/tagged")(CHAT, candidates=REPLIES) == expected
+
+
 def test_a_pipeline_pushes_by_the_same_rule(hub, model):
     pipeline("response-ranking", model=model).push_to_hub("team/piped")
     assert hub.repositories["model", "team/piped"].private
@@ -180,7 +192,8 @@ def test_saving_onto_the_folder_that_was_loaded(any_model, tmp_path):
 
 @pytest.mark.parametrize("damage", ["halved", "emptied", "removed", "foreign"])
 @pytest.mark.parametrize("name", ["config.json", "glossary.json", "model.safetensors", "tokenizer.json"])
-def test_a_damaged_checkpoint_is_refused(model_folder, tmp_path, name, damage):
+@pytest.mark.parametrize("package", [arm_hf, arm_runtime])
+def test_a_damaged_checkpoint_is_refused(model_folder, tmp_path, name, damage, package):
     path = shutil.copytree(model_folder, tmp_path / "model") / name
     content = path.read_bytes()
     path.unlink()
@@ -188,7 +201,7 @@ def test_a_damaged_checkpoint_is_refused(model_folder, tmp_path, name, damage):
     if damage in others:
         path.write_bytes(others[damage])
     with pytest.raises((OSError, ValueError), match=tmp_path.name) as caught:
-        arm_hf.load(path.parent)
+        package.load(path.parent)
     assert "\n" not in str(caught.value)
 
 

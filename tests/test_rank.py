@@ -117,3 +117,11 @@ def test_a_small_cache_stays_bounded_and_right_across_threads(monkeypatch):
         actual = list(pool.map(lambda n: scores(model, chats[n], choices[n % 2]), range(len(chats))))
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
     assert 0 < model._scorer.cache.bytes <= 30_000
+
+
+@pytest.mark.parametrize("mark", ["\u200b", "\u200d", "\u00ad", "\ufeff", "\u2060", "\u200e"])
+def test_an_invisible_character_changes_nothing(any_model, mark):
+    any_model.add_knowledge({f"ht{mark}op": "the disk"})
+    marked = scores(any_model, f"my wi{mark}fi {mark}is slow", [f"the wi{mark}fi{mark}", "try htop"])
+    any_model.add_knowledge({"htop": "the disk"})
+    assert marked == scores(any_model, "my wifi is slow", ["the wifi", "try htop"])

@@ -39,6 +39,7 @@ class LightModel(Ranker):
     def __init__(self, config: Any, weights: dict[str, np.ndarray], tokenizer: _Tokenizer, glossary: Glossary) -> None:
         self.config, self.tokenizer, self.glossary, self._weights = config, tokenizer, glossary, weights
         self._engine = OnnxEngine(config, weights, usable_threads())
+        self._engine.check(config)
 
     def engine(self) -> OnnxEngine:
         return self._engine

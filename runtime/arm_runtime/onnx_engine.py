@@ -34,10 +34,23 @@ class OnnxEngine:
         """`weights` must not change while this engine is in use."""
         self.threads, self._weights = threads, weights
         self._max_tokens, self._whole_words = config.max_tokens, config.match_words
-        self._width, self._has_scope = config.hidden_size, bool(config.scope_size)
+        self._width, self._turns_graph = config.hidden_size, "scoped_turns" if config.scope_size else "turns"
         self._graphs = _Graphs(partial(Graph, weights=weights, gru_size=config.match_size))
         fold = self._graphs["fold"]
         self._table = FoldedTable(weights[TABLE], lambda rows: fold(rows)[0])
+
+    def check(self, config: Any) -> None:
+        """Raises unless the weights have the config's sizes, and every graph that will be needed finds its own."""
+        sizes = {
+            TABLE: (config.vocab_size, config.hidden_size),
+            "matcher.idf_powers": (config.num_heads + 2,),
+            "classifier.weight": (1, config.match_size),
+        }
+        if wrong := [name for name, shape in sizes.items() if self._weights[name].shape != shape]:
+            raise ValueError(f"{wrong[0]} has another size")
+        needed = ["encode", self._turns_graph, "replies", "match", "query", "logits"]
+        for name in needed + ["gate", "describe"] * config.use_knowledge:
+            self._graphs[name]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -56,8 +69,7 @@ class OnnxEngine:
         return self._graphs["describe"](*self._represent(descriptions, None))[0]
 
     def turns(self, tokens: Tokens, knowledge: Described | None, roles: np.ndarray) -> Encoded:
-        graph = self._graphs["scoped_turns" if self._has_scope else "turns"]
-        return Encoded(*tokens, *graph(*self._represent(tokens, knowledge), roles))
+        return Encoded(*tokens, *self._graphs[self._turns_graph](*self._represent(tokens, knowledge), roles))
 
     def replies(self, tokens: Tokens, knowledge: Described | None) -> Encoded:
         return Encoded(*tokens, *self._graphs["replies"](*self._represent(tokens, knowledge)))

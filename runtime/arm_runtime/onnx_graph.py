@@ -22,7 +22,10 @@ class Graph:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         options.enable_mem_pattern = False  # it would keep a plan for every shape of the inputs
-        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        try:
+            session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+        except Exception as error:  # onnxruntime's errors have no base of their own
+            raise ValueError(f"a weight of the stage '{name}' is absent or has another size: {error}") from None
         self._inputs = [argument.name for argument in session.get_inputs()]
         self._outputs = [argument.name for argument in session.get_outputs()]
         self._run = session.run
