@@ -4,9 +4,11 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.torch import load_file
 from tiny import REPLIES, TOPICS, chats, write_chats
 from transformers import TrainerCallback
@@ -78,6 +80,18 @@ def test_each_preset_learns_from_scratch(preset, encoder_folder, tmp_path):
     model = arm_hf.load(folder)
     assert [model.rank(f"help my {topic} is broken", REPLIES)[0]["text"] for topic in TOPICS] == list(TOPICS.values())
     assert not any(str(encoder_folder).encode() in path.read_bytes() for path in folder.iterdir())
+
+
+def test_training_again_stays_nearer_the_old_weights_than_the_new(options, tmp_path):
+    def again(name, **settings):
+        more = {"output_dir": str(tmp_path / name), "model_name_or_path": options.output_dir, **settings}
+        return train(replace(options, **more), [*QUICK, "--eval_strategy=no"])[0].state_dict()
+
+    old = train(options, QUICK)[0].state_dict()
+    kept, free = again("kept"), again("free", retain=0)
+    assert not all(old[name].equal(free[name]) for name in old)
+    for name in old:
+        torch.testing.assert_close(kept[name], 0.65 * old[name] + 0.35 * free[name])
 
 
 def test_of_equal_checkpoints_the_latest_is_kept(options):

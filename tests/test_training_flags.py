@@ -45,6 +45,8 @@ from arm_hf_cli import main
         "--hub_token secret",
         "--hub_model_id a/b",
         "--public",
+        "--retain 1",
+        "--retain 0.5",
         "--device nonsense",
         "--device cpu --use_cpu false",
         "--answers_file answers.tsv",

@@ -71,6 +71,7 @@ class Options:
 
     Args:
         preset: By default that of the model to go on from, or else "arm".
+        retain: The starting weights' share in the result. By default `Retention` decides.
         private: False lets rare tokens' rows learn too. It is for recipes on public data, and has no flag.
     """
 
@@ -87,12 +88,15 @@ class Options:
     training_tokens: int = TRAINING_TOKENS
     overwrite_output_dir: bool = False
     device: str | None = None
+    retain: float | None = None
     private: bool = True
 
 
 def training_arguments(options: Options, flags: Sequence[str]) -> TrainingArguments:
     if not 2 <= options.training_tokens <= 1024:
         raise ValueError("--training_tokens must be between 2 and 1024")
+    if not 0 <= (options.retain or 0) < 1:
+        raise ValueError("--retain must be at least 0 and below 1")
     if options.answers_file and not options.validation_file:
         raise ValueError("--answers_file holds the answers of --validation_file, which is not given")
     given, device = _given(flags), _device(options.device) if options.device else None

@@ -23,6 +23,7 @@ from arm_hf.training.corpus import common_tokens
 from arm_hf.training.output_dir import Checkpoints, check_free
 from arm_hf.training.presets import PRESETS
 from arm_hf.training.privacy import CommonRows
+from arm_hf.training.retention import Retention
 from arm_hf.training.schedule import fill_schedule
 from arm_hf.training.splits import read_data
 from arm_hf.training.start import preset_name, starting_model
@@ -58,6 +59,7 @@ def train(
         if not model.config.use_knowledge:
             raise ValueError(f"this {name} model has no knowledge layer; leave out --knowledge_file")
         model.add_knowledge(knowledge)
+    retention = Retention(model, preset, options)
     checkpoints = Checkpoints(args, _identity(options, args, model, rows, examples))
     if checkpoint := _to_resume(checkpoints, args, options.overwrite_output_dir):
         logger.info("Resuming from %s", checkpoint)
@@ -78,6 +80,7 @@ def train(
     with as_private_as(options.knowledge_file):
         trainer.train(resume_from_checkpoint=checkpoint)
     seconds = time.monotonic() - started
+    retention.apply()
 
     logits = trainer.logits(examples)
     calibrate(model.eval(), logits, examples)

@@ -29,6 +29,7 @@ def add_flags(parser: ArgumentParser) -> None:
     knowledge_flag(parser)
     add("--preset", choices=PRESETS, metavar="PRESET", help=f"{', '.join(PRESETS)} (default: arm)")
     add("--model_name_or_path", help="a model to go on from, or a Hugging Face encoder to build on")
+    add("--retain", type=float, help="the share of your model's weights that training it again keeps (default: 0.65)")
     add("--config", type=_setting, action="append", default=[], metavar="FIELD=VALUE", help="set a config field")
     add("--training_tokens", type=count, default=128, help="read of each text in training, half from each end")
     add("--device", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")

@@ -139,7 +139,7 @@ def distil(data: Path, teacher: Teacher, work: Path) -> Path:
         if not (folder / "config.json").exists():
             options = Options(str(work / chats), str(folder), str(data / "dev.json.gz"), model_name_or_path=str(start))
             options.knowledge_file, options.training_tokens = str(work / "glossary.jsonl"), tokens
-            options.private = False
+            options.private, options.retain = False, 0
             train(options, [*FLAGS, *flags.split()], teacher)
         start = folder
     return start
