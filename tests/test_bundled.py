@@ -1,13 +1,14 @@
 """What the trained arm-ubuntu must be able to do."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
+from huggingface_hub import ModelCard
 from tiny import scores
 
 import arm_hf
+from arm_hf.evaluation.figures import recorded
 from arm_runtime.checkpoint_format import BUNDLED
 
 ROOT = Path(__file__).parents[1]
@@ -67,12 +68,10 @@ def test_an_entry_for_an_ordinary_word_disturbs_nothing(bundled):
 
 
 @pytest.mark.parametrize("name", ["arm-ubuntu", "arm-minilm"])
-def test_cards_agree_with_the_results(name):
-    def figures(path):
-        row = re.search(rf"^\| `{name}` .*", path.read_text("utf-8"), re.MULTILINE)[0]
-        return re.findall(r"[\d.]+", row)
-
-    assert figures(ROOT / "model_cards" / f"{name}.md") == figures(ROOT / "docs/results.md")
+def test_a_cards_metadata_agrees_with_the_results(name):
+    (row,) = (row for row in recorded()["ubuntu-main"] if row["System"] == f"`{name}`")
+    results = ModelCard.load(ROOT / "model_cards" / f"{name}.md").data.eval_results
+    assert [r.metric_value for r in results] == [float(row[metric].split()[0]) for metric in ("R@1", "R@10", "MRR")]
 
 
 def test_carries_its_card(bundled):
