@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from itertools import islice
 from typing import Any
 
 from transformers import AutoModel
 from transformers.pipelines import PIPELINE_REGISTRY, Pipeline
 
-from arm_runtime.bank.bank import ReplyBank, as_replies
+from arm_runtime.bank.bank import ReplyBank
+from arm_runtime.bank.reply import as_replies
 from arm_runtime.checkpoint_format import BUNDLED
-from arm_runtime.ranker import Candidates, Hit
+from arm_runtime.hits import Choice, Hit
+from arm_runtime.ranker import Candidates
 from arm_runtime.text.conversation import Conversation
 
 _STREAM_BATCH = 64
+_OPTIONS = [option.name for option in fields(Choice)]
 
 
 class ResponseRankingPipeline(Pipeline):
@@ -50,8 +54,10 @@ class ResponseRankingPipeline(Pipeline):
             yield from self._forward(batch, **ranking)
 
     def _sanitize_parameters(self, candidates: Candidates | None = None, **ranking: Any) -> tuple[dict, dict, dict]:
-        if unknown := ranking.keys() - {"top_k"}:
-            raise ValueError(f"response-ranking takes candidates, top_k and batch_size, not {min(unknown)}")
+        if unknown := ranking.keys() - set(_OPTIONS):
+            raise ValueError(
+                f"response-ranking takes candidates, {', '.join(_OPTIONS)} and batch_size, not {min(unknown)}"
+            )
         if candidates is None:
             return {}, ranking, {}
         return {"candidates": candidates if isinstance(candidates, ReplyBank) else as_replies(candidates)}, ranking, {}
@@ -65,13 +71,12 @@ class ResponseRankingPipeline(Pipeline):
             raise ValueError("nothing to rank; give 'candidates' beside 'messages', or pass candidates=")
         return item, candidates
 
-    def _forward(self, batch: list[tuple[Conversation, Candidates]], top_k: int | None = None) -> list[list[Hit]]:
+    def _forward(self, batch: list[tuple[Conversation, Candidates]], **options: Any) -> list[list[Hit]]:
         conversations, lists = zip(*batch, strict=True)
         if all(candidates is lists[0] for candidates in lists):
-            return self.model.rank_batch(conversations, lists[0], top_k)
-        if any(isinstance(candidates, ReplyBank) for candidates in lists):  # `rank_batch` would encode each anew
-            return [self.model.rank(conversation, candidates, top_k) for conversation, candidates in batch]
-        return self.model.rank_batch(conversations, [as_replies(candidates) for candidates in lists], top_k)
+            return self.model.rank_batch(conversations, lists[0], **options)
+        own = [candidates if isinstance(candidates, ReplyBank) else as_replies(candidates) for candidates in lists]
+        return self.model.rank_batch(conversations, own, **options)
 
     def postprocess(self, hits: list[Hit]) -> list[Hit]:
         return hits

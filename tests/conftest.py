@@ -38,3 +38,28 @@ def chats_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def encoder_folder(tmp_path_factory):
     return write_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="session")
+def cached_encoders(tmp_path_factory):
+    from sentence_encoders import write_cache
+
+    return (cache := tmp_path_factory.mktemp("hub-cache")), *write_cache(cache)
+
+
+@pytest.fixture
+def hub_cache(monkeypatch):
+    """A function that makes the process forget its sentence encoders, and look for them in another cache."""
+    from arm_runtime.memory import sentences
+
+    def use(folder):
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(folder))
+        sentences._fetch.cache_clear()
+
+    yield use
+    sentences._fetch.cache_clear()
+
+
+@pytest.fixture
+def encoders(cached_encoders, hub_cache):
+    hub_cache(cached_encoders[0])

@@ -116,6 +116,8 @@ class Hub(ThreadingHTTPServer):
             elif kind == "lfsFile":
                 repository.files[file["path"]] = self.blobs[file["oid"]]
                 repository.large.add(file["path"])
+            elif kind == "deletedFile":
+                del repository.files[file["path"]]
 
 
 def _entries(repository):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from tiny import CHAT, REPLIES, WORDS, scores, tiny_model
 
-from arm_runtime.bank import bank as banks
+from arm_runtime.bank import bank_format
 from arm_runtime.bank.search import SearchIndex
 
 RECORDS = [{"text": text, "id": f"00{number}", "team": "NA"} for number, text in enumerate(REPLIES)]
@@ -89,7 +89,7 @@ def test_a_bank_from_other_weights_is_refused_or_rebuilt(model, tmp_path):
     assert other.rank(CHAT, other.load_bank(tmp_path)) == other.rank(CHAT, other.index(bank))
 
 
-@pytest.mark.parametrize("name", [banks.REPLIES_FILE, banks.TENSORS_FILE])
+@pytest.mark.parametrize("name", [bank_format.REPLIES_FILE, bank_format.TENSORS_FILE])
 def test_a_truncated_bank_is_refused(model, tmp_path, name):
     model.index(REPLIES).save(tmp_path)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-20])
@@ -100,7 +100,7 @@ def test_a_truncated_bank_is_refused(model, tmp_path, name):
 @pytest.mark.parametrize(("change", "cause"), [({"format_version": 99}, "newer"), ({"replies": ["edited"]}, "belong")])
 def test_an_altered_bank_is_refused(model, tmp_path, change, cause):
     model.index(REPLIES).save(tmp_path)
-    path = tmp_path / banks.REPLIES_FILE
+    path = tmp_path / bank_format.REPLIES_FILE
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(ValueError, match=cause):
         model.load_bank(tmp_path)
@@ -112,7 +112,7 @@ def test_an_interrupted_save_leaves_a_whole_bank(model, tmp_path, monkeypatch, s
     original = getattr(Path, step)
 
     def interrupted(path, *args):
-        if path.name == banks.REPLIES_FILE and step == "replace":  # one file is in place, the other is not
+        if path.name == bank_format.REPLIES_FILE and step == "replace":  # one file is in place, the other is not
             return original(path, *args)
         raise OSError("No space left on device")
 

@@ -9,7 +9,7 @@ from datasets import Dataset
 
 from arm_hf.data.conversations import load_conversations
 from arm_hf.data.identity import identify, report
-from arm_runtime.bank.bank import texts_of
+from arm_runtime.bank.reply import texts_of
 from arm_runtime.readers.files import located
 from arm_runtime.readers.replies import read_replies
 from arm_runtime.text.conversation import ASSISTANT, Turn, to_turns
@@ -23,6 +23,7 @@ class Example(NamedTuple):
     messages: list[dict[str, str]]
     candidates: Sequence[str]  # the same object in all examples where one list serves them all
     right: list[int]  # empty where no candidate is right
+    replies: Replies | None = None  # the candidates with their ids, titles and examples, where a file gave them
 
 
 def examples_in(record: Mapping[str, Any], approved: Mapping[str, str]) -> list[tuple[list[Turn], list[str]]]:
@@ -63,7 +64,12 @@ def load_examples(
     mapping: Mapping[str, str] | None = None,
 ) -> list[Example]:
     conversations = load_conversations(source, answers_file, mapping)
-    return build_examples(source, conversations, required_replies(replies_file, mapping))
+    examples = build_examples(source, conversations, replies := required_replies(replies_file, mapping))
+    if replies is None or "answers" in conversations.column_names:
+        return examples
+    firsts = {reply["text"]: reply for reply in reversed(replies)}
+    replies = [firsts[text] for text in examples[0].candidates]
+    return [example._replace(replies=replies) for example in examples]
 
 
 def required_replies(replies_file: str | None, mapping: Mapping[str, str] | None = None) -> Replies | None:

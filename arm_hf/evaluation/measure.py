@@ -26,7 +26,7 @@ THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 def model_logits(model: Ranker, examples: Sequence[Example], top_k: int | None = 10) -> list[np.ndarray]:
-    return model.logits_batch([e.messages for e in examples], [e.candidates for e in examples], top_k)
+    return model.logits_batch([e.messages for e in examples], [e.replies or e.candidates for e in examples], top_k)
 
 
 def tfidf_scores(examples: Sequence[Example]) -> list[np.ndarray]:

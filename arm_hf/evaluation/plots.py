@@ -35,11 +35,12 @@ def draw_explanations(named: Sequence[tuple[str, Explanation]]) -> Figure:
 
 
 def effect_rows(explanation: Explanation) -> list[tuple[str, float]]:
-    """Every turn, then the glossary entries that mattered most, each as a label and its effect on the score."""
+    """Every turn, the glossary entries that mattered most, and the examples: a label and its effect on the score."""
     turns = [(f"{turn['role']}: {turn['text']}", turn["effect"]) for turn in explanation["turns"]]
     entries = sorted(explanation["knowledge"], key=lambda entry: -abs(entry["effect"]))[:MAX_KEYWORDS]
     keywords = [(f"glossary: {entry['keyword']}", entry["effect"]) for entry in entries]
-    return [(_label(text, 30), effect) for text, effect in turns + keywords]
+    examples = [("examples", explanation["examples"]["effect"])] if "examples" in explanation else []
+    return [(_label(text, 30), effect) for text, effect in turns + keywords + examples]
 
 
 class _Column:

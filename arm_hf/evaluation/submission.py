@@ -7,8 +7,10 @@ import numpy as np
 from datasets import Dataset
 
 from arm_hf.evaluation.metrics import with_none
-from arm_runtime.bank.bank import Reply, ReplyBank
-from arm_runtime.ranker import Hit, Ranker
+from arm_runtime.bank.bank import ReplyBank
+from arm_runtime.bank.reply import Reply
+from arm_runtime.hits import Hit
+from arm_runtime.ranker import Ranker
 
 ENTRIES, NONE = 100, "NONE"
 _EXAMPLES = 256  # ranked at once

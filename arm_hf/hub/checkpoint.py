@@ -1,6 +1,7 @@
-"""Saving, loading and uploading: a folder holds weights, config, tokenizer, glossary, card and code."""
+"""Saving, loading and uploading: a folder holds weights, config, tokenizer, glossary, memory, card and code."""
 
 import json
+import logging
 import os
 import re
 import tempfile
@@ -30,12 +31,20 @@ from arm_runtime.checkpoint_format import (
     read_glossary,
     reading,
 )
+from arm_runtime.memory.trained import MEMORY_FILE, MEMORY_FILES, Memory
 from arm_runtime.storage import check_free, finish_save, staged
 from arm_runtime.text.glossary import Glossary
 
 CARD_MODEL_ID = 'model_id = "{}"  # a folder or a Hub id'  # the line of a card's example that an upload fills in
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 _FILES = {CONFIG_FILE, WEIGHTS_FILE, SHARDS_FILE, TOKENIZER_FILE, TOKENIZER_CONFIG_FILE, GLOSSARY_FILE, CARD_FILE}
+_FILES.update(MEMORY_FILES)
+_MEMORY_STAYS = (
+    "The memory holds customers' words as vectors, so it is not uploaded, and the copy will rank less well. "
+    "To upload it, pass --include_memory (include_memory=True in Python)."
+)
+
+logger = logging.getLogger("arm_hf")
 
 
 def model_files(folder: Path) -> set[str]:
@@ -51,7 +60,7 @@ def model_files(folder: Path) -> set[str]:
 
 
 class Checkpoint(PreTrainedModel):
-    """A `PreTrainedModel` that carries its tokenizer, glossary and model card with it."""
+    """A `PreTrainedModel` that carries its tokenizer, glossary, memory and model card with it."""
 
     config: RankerConfig
 
@@ -59,6 +68,7 @@ class Checkpoint(PreTrainedModel):
         super().__init__(config)
         self.tokenizer: Any = None
         self.glossary = Glossary({})
+        self.memory: Memory | None = None
         self.card: str | None = None
 
     @classmethod
@@ -90,6 +100,14 @@ class Checkpoint(PreTrainedModel):
             check_vocabulary(len(self.tokenizer), self.config)
         with reading(source, GLOSSARY_FILE):
             self.glossary = read_glossary(cached_file(source, GLOSSARY_FILE, **hub))
+
+        def file(name: str) -> Path:
+            if path := cached_file(source, name, _raise_exceptions_for_missing_entries=False, **hub):
+                return Path(path)
+            raise FileNotFoundError(f"there is no {name}")
+
+        with reading(source, MEMORY_FILE):
+            self.memory = Memory.load(file)
         if card := cached_file(source, CARD_FILE, _raise_exceptions_for_missing_entries=False, **hub):
             self.card = Path(card).read_text("utf-8-sig")
 
@@ -112,12 +130,14 @@ class Checkpoint(PreTrainedModel):
                 part.name_or_path = ""  # it can be a local path, and transformers drops only the outer one
         self.config.format_version = FORMAT_VERSION
         spared = set() if self.card else {CARD_FILE}  # it may be the user's
-        with staged(Path(save_directory), lambda folder: model_files(folder) - spared) as stage:
+        with staged(Path(save_directory), lambda folder: model_files(folder) - spared, [MEMORY_FILE]) as stage:
             super().save_pretrained(stage, state_dict=weights, **kwargs)
             for name, source in flat_code(type(self).__module__).items():
                 (stage / name).write_text(source, "utf-8")
             self.tokenizer.save_pretrained(stage)
             (stage / GLOSSARY_FILE).write_text(json.dumps(self.glossary.entries, indent=0), "utf-8")
+            if self.memory:
+                self.memory.save(stage)
             if self.card:
                 (stage / CARD_FILE).write_text(self.card, "utf-8")
 
@@ -129,9 +149,10 @@ class Checkpoint(PreTrainedModel):
         token: bool | str | None = None,
         revision: str | None = None,
         tags: list[str] | None = None,
+        include_memory: bool = False,
         **commit: Any,
     ) -> CommitInfo:
-        """Uploads what `save_pretrained` writes, and nothing else.
+        """Uploads what `save_pretrained` writes, but for the memory, and nothing else.
 
         Args:
             repo_id: `owner/name`, or a name in your own account.
@@ -139,12 +160,20 @@ class Checkpoint(PreTrainedModel):
             token: By default, that of `hf auth login` or `HF_TOKEN`.
             revision: A branch, which is created if need be.
             tags: Are added to those of the card.
+            include_memory: Uploads the memory too. Its vectors tell much of what customers wrote.
             commit: Options of `HfApi.upload_folder`, such as `commit_message`.
         """
         repo_id, api = open_repository(repo_id, "model", private, token), HfApi(token=token)
         commit.setdefault("commit_message", "Upload model")
         with tempfile.TemporaryDirectory() as folder, hub_errors(repo_id):
             self.save_pretrained(folder)
+            if not include_memory:
+                for name in MEMORY_FILES:
+                    Path(folder, name).unlink(missing_ok=True)
+                if self.memory:
+                    logger.warning(_MEMORY_STAYS)
+            earlier = commit.get("delete_patterns") or []  # a memory in the repository would not fit the new weights
+            commit["delete_patterns"] = [*MEMORY_FILES, *([earlier] if isinstance(earlier, str) else earlier)]
             if text := re.sub(CARD_MODEL_ID.format(".*"), CARD_MODEL_ID.format(repo_id), self.card or ""):
                 Path(folder, CARD_FILE).write_text(text, "utf-8")
             if tags := [*(self.model_tags or ()), *([tags] if isinstance(tags, str) else tags or ())]:

@@ -15,6 +15,10 @@ _RARE_WORDS = {
     True: "What it keeps for a token changed only if ten conversations used that token.",
     False: "The weights show which tokens the training data used, rare ones too.",
 }
+_MEMORY = """\
+- The figures are with `memory.safetensors`, which holds the training conversations as vectors. Much of their wording
+  can be recovered from it, so it is uploaded only on request. Without that file the model ranks less well.
+"""
 
 
 class Facts(NamedTuple):
@@ -83,6 +87,7 @@ own data.
 - The files hold no conversations, but the vocabulary holds words that many of them used, and the glossary is included
   in full. {_RARE_WORDS[facts.private]}
   Someone who has the model can still test a guess at what was said: replies that it was trained on score higher.
+{_MEMORY if model.memory else ""}\
 """
 
 

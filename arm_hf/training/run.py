@@ -17,12 +17,13 @@ from arm_hf.evaluation.measure import summarise
 from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.training.arguments import LEARNING_FLAGS, Options, training_arguments
 from arm_hf.training.batches import TRAINING_TOKENS, Collator, Rows, Teacher
-from arm_hf.training.calibration import calibrate
+from arm_hf.training.calibration import blended, calibrate
 from arm_hf.training.card import Facts, model_card
 from arm_hf.training.corpus import common_tokens
 from arm_hf.training.output_dir import Checkpoints, check_free
 from arm_hf.training.presets import PRESETS
 from arm_hf.training.privacy import CommonRows
+from arm_hf.training.remembering import Remembering
 from arm_hf.training.retention import Retention
 from arm_hf.training.schedule import fill_schedule
 from arm_hf.training.splits import read_data
@@ -47,7 +48,7 @@ def train(
     check_free(folder, options.overwrite_output_dir)
     with args.main_process_first(desc="reading"):
         knowledge = load_knowledge(options.knowledge_file) if options.knowledge_file else None
-        rows, examples = read_data(options)
+        rows, examples, replies = read_data(options)
     preset = replace(PRESETS[name], **PRESETS[name].canned) if rows.canned else PRESETS[name]
     fill_schedule(args, preset, len(rows))
 
@@ -63,6 +64,10 @@ def train(
     checkpoints = Checkpoints(args, _identity(options, args, model, rows, examples))
     if checkpoint := _to_resume(checkpoints, args, options.overwrite_output_dir):
         logger.info("Resuming from %s", checkpoint)
+    # The weights are judged alone. The paper's models stay as published, and DSTC7's pool has no recurring replies.
+    earlier, model.memory, model.config.calibration_candidates, remembering = model.memory, None, 0, None
+    if replies and preset.inputs != "words" and "answers" not in rows.conversations.column_names:
+        remembering = Remembering(replies, rows.conversations, rows.approved, examples, earlier)
     trainer = RankingTrainer(
         model,
         args,
@@ -84,6 +89,10 @@ def train(
 
     logits = trainer.logits(examples)
     calibrate(model.eval(), logits, examples)
+    model.memory = blended(model, remembering.memory, logits, examples) if remembering else earlier
+    logits = trainer.logits(examples) if model.memory else logits
+    if remembering and model.memory and not options.validation_file:
+        model.memory = remembering.with_held_out(model.memory)
     measured = summarise([model.scores(row) for row in logits], examples, baseline=bool(options.replies_file))
     model.card = model_card(
         model, Facts(name, rows.examples, trainer.state.epoch, seconds, bool(checkpoint), options.private), measured

@@ -6,7 +6,7 @@ import numpy as np
 from datasets import Dataset
 
 from arm_hf.data.conversations import load_conversations
-from arm_hf.evaluation.examples import Example, build_examples, match_approved, required_replies
+from arm_hf.evaluation.examples import Example, Replies, build_examples, match_approved, required_replies
 from arm_hf.training.arguments import Options
 from arm_hf.training.batches import Rows
 
@@ -16,7 +16,7 @@ _HELD_OUT_SHARE = 0.1
 logger = logging.getLogger("arm_hf")
 
 
-def read_data(options: Options) -> tuple[Rows, list[Example]]:
+def read_data(options: Options) -> tuple[Rows, list[Example], Replies | None]:
     replies = required_replies(options.replies_file, options.mapping)
     conversations = load_conversations(options.train_file, mapping=options.mapping)
     if options.validation_file:
@@ -28,7 +28,7 @@ def read_data(options: Options) -> tuple[Rows, list[Example]]:
         raise ValueError(f"{options.train_file}: training needs at least two different replies that follow a message")
     examples = build_examples(options.validation_file or options.train_file, validation, replies, VALIDATION_EXAMPLES)
     logger.info("Training on %d examples, validating on %d", rows.examples, len(examples))
-    return rows, examples
+    return rows, examples, replies
 
 
 def hold_out(conversations: Dataset, source: str) -> tuple[Dataset, Dataset]:

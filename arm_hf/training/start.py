@@ -96,7 +96,7 @@ def _continued(
         changed = type(model)(type(model.config).from_dict({**model.config.to_dict(), **settings}))
         shapes = {name: weight.shape for name, weight in changed.state_dict().items()}
         changed.load_state_dict({k: w for k, w in model.state_dict().items() if shapes.get(k) == w.shape}, strict=False)
-        changed.tokenizer, changed.glossary = model.tokenizer, model.glossary
+        changed.tokenizer, changed.glossary, changed.memory = model.tokenizer, model.glossary, model.memory
         model = changed
     model.card = None
     if encoder:

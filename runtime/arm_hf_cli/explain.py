@@ -3,14 +3,15 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from arm_hf_cli.common import CONVERSATION, model_flags, open_model, open_torch_model
+from arm_hf_cli.common import CONVERSATION, model_flags, open_model, open_replies, open_torch_model
 
 
 def add_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     model_flags(parser)
     add("conversation", help=CONVERSATION)
-    add("reply", help="the reply's text")
+    add("reply", help="the reply's text, or with --bank its id")
+    add("--bank", help="a saved bank or a file of replies, whose examples count")
     add("--beside", metavar="MODEL", help="a second model, such as an SMN, to draw beside the first")
     add("--output", default="explanation.png", help="the picture's file (default: %(default)s)")
 
@@ -27,7 +28,10 @@ def run(args: Namespace) -> None:
     models = [(args.model or BUNDLED, open_model(args))] + (
         [(args.beside, open_torch_model(args.beside, args.device))] if args.beside else []
     )
-    named = [(Path(source).absolute().name, model.explain(conversation, args.reply)) for source, model in models]
+    named = []
+    for source, model in models:
+        bank = model.index(open_replies(model, args.bank)) if args.bank else None
+        named.append((Path(source).absolute().name, model.explain(conversation, args.reply, bank)))
     draw_explanations(named).savefig(args.output, format=Path(args.output).suffix[1:] or "png")
     for name, explanation in named:
         print(f"{name}: score {explanation['score']:.3f}")

@@ -1,4 +1,4 @@
-"""Encode replies once, into a bank."""
+"""Encode replies once, with their examples, into a bank."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -15,7 +15,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from arm_runtime.bank.bank import BANK_FILES, bank_files
+    from arm_runtime.bank.bank_format import BANK_FILES, bank_files
     from arm_runtime.storage import as_private_as, check_free
 
     check_free(Path(args.output_dir), BANK_FILES, bank_files)

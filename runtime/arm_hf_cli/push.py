@@ -13,6 +13,7 @@ def add_flags(parser: ArgumentParser) -> None:
     map_flag(parser)
     add("--glossary", metavar="FILE", help="upload this glossary, and no model")
     add("--public", action="store_true", help="allow a public repository")
+    add("--include_memory", action="store_true", help="upload the model's memory too: customers' words, as vectors")
 
 
 def run(args: Namespace) -> None:
@@ -23,7 +24,8 @@ def run(args: Namespace) -> None:
     if sum(source is not None for source in (args.dataset, args.glossary, args.model or args.knowledge_file)) > 1:
         raise ValueError("a repository holds one thing; give only one of --model, --dataset and --glossary")
     if args.dataset is None and args.glossary is None:
-        commit = open_model(args, with_torch=True).push_to_hub(args.repo_id, private=not args.public)
+        model = open_model(args, with_torch=True)
+        commit = model.push_to_hub(args.repo_id, private=not args.public, include_memory=args.include_memory)
     else:
         rows = (
             load_knowledge(args.glossary)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from arm_runtime.bank.bank import Contents
 from arm_runtime.engine import Encoded
 from arm_runtime.scoring import Scorer, Window, roles_of
 from arm_runtime.text.conversation import ROLE_NAMES
@@ -42,7 +43,7 @@ def explain(
 ) -> dict[str, Any]:
     """An `effect` is the score minus the score without that turn or entry. `nothing` is an empty conversation."""
     pair, glossary, every = _Pair(scorer, window, reply), scorer.glossary, range(len(window))
-    full = to_scores(pair.logit(every)).item()
+    full = to_scores(pair.logit(every), window).item()
     reply_words, columns = _words(reply, pair.encoded[-1])
     turns = []
     for number, (role, text) in enumerate(window):
@@ -56,7 +57,7 @@ def explain(
                 "text": text,
                 "words": words,
                 "matrix": np.maximum.reduceat(np.maximum.reduceat(matrix, rows, 0), columns, 1).tolist(),
-                "effect": full - to_scores(without).item(),
+                "effect": full - to_scores(without, [window[other] for other in others] or nothing).item(),
             }
         )
     mentions: dict[int, list[int]] = {}
@@ -67,11 +68,22 @@ def explain(
         {
             "keyword": glossary.keywords[entry],
             "description": glossary.descriptions[entry],
-            "effect": full - to_scores(pair.logit(every, entry, texts)).item(),
+            "effect": full - to_scores(pair.logit(every, entry, texts), window).item(),
         }
         for entry, texts in mentions.items()
     ]
     return {"score": full, "reply": reply, "reply_words": reply_words, "turns": turns, "knowledge": knowledge}
+
+
+def nearest_examples(contributions: list[tuple[int | None, float]], bank: Contents | None) -> list[dict[str, Any]]:
+    """An `example` is None where it is the model's, which keeps no text."""
+    return [
+        {
+            "example": bank.lessons.items[number].conversation() if bank and number is not None else None,
+            "weight": weight,
+        }
+        for number, weight in contributions
+    ]
 
 
 def _words(text: str, encoded: Encoded) -> tuple[list[str], np.ndarray]:

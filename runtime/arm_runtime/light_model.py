@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 
 from arm_runtime import checkpoint_format as stored
 from arm_runtime.extras import FULL_PACKAGE
+from arm_runtime.memory.trained import MEMORY_FILE, Memory
 from arm_runtime.onnx_engine import OnnxEngine
 from arm_runtime.parallel import usable_threads
 from arm_runtime.ranker import Ranker
@@ -44,8 +45,8 @@ class LightModel(Ranker):
     def engine(self) -> OnnxEngine:
         return self._engine
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return LightModel, (self.config, self._weights, self.tokenizer, self.glossary)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LightModel, (self.config, self._weights, self.tokenizer, self.glossary), {"memory": self.memory}
 
 
 def load(source: str | os.PathLike | None = None, *, subfolder: str = "", **hub_options: Any) -> LightModel:
@@ -70,7 +71,10 @@ def load(source: str | os.PathLike | None = None, *, subfolder: str = "", **hub_
     with stored.reading(place, stored.GLOSSARY_FILE):
         glossary = stored.read_glossary(file(stored.GLOSSARY_FILE))
     with stored.reading(place, stored.WEIGHTS_FILE):
-        return LightModel(config, _weights(file), tokenizer, glossary)
+        model = LightModel(config, _weights(file), tokenizer, glossary)
+    with stored.reading(place, MEMORY_FILE):
+        model.memory = Memory.load(file)
+    return model
 
 
 def _file(place: Path | str, subfolder: str, hub_options: dict[str, Any], name: str) -> Path:

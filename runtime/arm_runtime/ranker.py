@@ -1,25 +1,34 @@
 """The interface that every model offers, whichever engine runs it: rank, index, add_knowledge, explain."""
 
+import math
 import os
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from arm_runtime.bank.bank import Contents, Reply, ReplyBank, as_replies, texts_of
+from arm_runtime.bank.bank import Contents, ReplyBank
+from arm_runtime.bank.catalogue import Catalogue, Where
+from arm_runtime.bank.reply import Reply, as_replies, id_of, texts_of
 from arm_runtime.engine import Engine
-from arm_runtime.explanation import explain
+from arm_runtime.explanation import explain, nearest_examples
+from arm_runtime.hits import Choice, Hit
+from arm_runtime.memory.blend import Evidence, sigmoid
+from arm_runtime.memory.recall import Recall
+from arm_runtime.memory.trained import Memory
 from arm_runtime.scoring import Scorer, Window
 from arm_runtime.text.conversation import USER, Conversation, Turn, to_turns
 from arm_runtime.text.glossary import Glossary
 from arm_runtime.text.tokens import TextPacker, Tokens
 
-Hit = dict[str, Any]
 Candidates = Iterable[Reply] | ReplyBank
 LARGE_BANK = 512  # replies; a larger bank is shortlisted
+Found = tuple[np.ndarray | None, np.ndarray]  # the rows that were matched, or None for all, and their logits
+# For each factor of e in a bank's size over that of the calibration: the fall in the log-odds, and in their scale.
+_SIZE_SHIFT, _SIZE_SLOPE = 0.95, -0.04
 _GLOSSARY_LOCK, _NO_GLOSSARY = threading.Lock(), Glossary({})
 
 
@@ -29,6 +38,7 @@ class Ranker:
     config: Any
     tokenizer: Any
     glossary: Glossary
+    memory: Memory | None = None
     _packer: TextPacker | None = None
     _scorer: Scorer | None = None
 
@@ -36,54 +46,70 @@ class Ranker:
         """The engine for the weights as they are now."""
         raise NotImplementedError
 
-    def rank(self, conversation: Conversation, replies: Candidates, top_k: int | None = None) -> list[Hit]:
+    def rank(
+        self,
+        conversation: Conversation,
+        replies: Candidates,
+        top_k: int | None = None,
+        *,
+        where: Where | None = None,
+        prefix: str | None = None,
+        min_score: float | None = None,
+        diverse: bool = False,
+    ) -> list[Hit]:
         """The replies, best first, as `{"corpus_id", "score", "text"}` with any fields of your own.
 
         Args:
             conversation: A list of `{"role", "content"}` messages, or a string for one user turn.
-            replies: Strings, dicts with `text`, or a bank from `index`.
+            replies: Strings, dicts with `text`, or a bank from `index`. Titles and examples count only in a bank.
             top_k: How many to return. Without it, every reply is scored. With it, a large bank is shortlisted.
+            where: For each field, the value that it must have, or a list of those that it may have.
+            prefix: How the text must begin, in any letter case.
+            min_score: The lowest score to return.
+            diverse: Moves near copies of a better reply below the best few that differ.
         """
-        return self._hits([conversation], replies, top_k)[0]
+        return self._hits([conversation], replies, Choice(top_k, where, prefix, min_score, diverse))[0]
 
     def rank_batch(
         self,
         conversations: Iterable[Conversation],
         replies: Candidates | Sequence[Candidates],
         top_k: int | None = None,
+        **options: Any,
     ) -> list[list[Hit]]:
-        """`rank` for many conversations. `replies` is one list or bank for all, or a list with one for each."""
+        """`rank`, with its `options`, for many. `replies` is one list or bank for all, or a list with one for each."""
         if isinstance(conversations, str | Mapping):
             raise ValueError("rank_batch takes a list of conversations; use rank for one")
-        conversations = list(conversations)
+        conversations, choice = list(conversations), Choice(top_k, **options)
         given: Any = replies if isinstance(replies, ReplyBank) else as_replies(replies)  # type: ignore[arg-type]
         if isinstance(given, ReplyBank) or not given or isinstance(given[0], str | Mapping):
-            return self._hits(conversations, given, top_k)
+            return self._hits(conversations, given, choice)
         if len(given) != len(conversations):
             raise ValueError(f"got {len(conversations)} conversations but {len(given)} lists of replies")
-        _check_top_k(top_k)
+        if choice.where or choice.prefix or any(isinstance(candidates, ReplyBank) for candidates in given):
+            return [self._hits([one], own, choice)[0] for one, own in zip(conversations, given, strict=True)]
         lists = [as_replies(candidates) for candidates in given]
-        logits = self.scorer().against_own(list(map(self._window, conversations)), list(map(texts_of, lists)))
-        return [self._to_hits(row, candidates, None, top_k) for row, candidates in zip(logits, lists, strict=True)]
+        logits = self._own_logits(list(map(self._window, conversations)), lists)
+        return [choice.hits(own, None, row, self.scores) for own, row in zip(lists, logits, strict=True)]
 
     def logits_batch(
-        self, conversations: Sequence[Conversation], replies: Sequence[Sequence[str]], top_k: int | None = 10
+        self, conversations: Sequence[Conversation], replies: Sequence[Sequence[Reply]], top_k: int | None = 10
     ) -> list[np.ndarray]:
-        """The raw logits of each conversation's own replies, in their order. Each distinct reply is encoded once.
+        """The logits of each conversation's own replies, in their order. Each distinct reply is encoded once.
 
         One list that all share is ranked as a bank, with `top_k`. Replies that its shortlist leaves out get -inf.
         """
         windows = list(map(self._window, conversations))
         if len(replies) < 2 or not replies[0] or any(texts is not replies[0] for texts in replies):
-            return list(self.scorer().against_own(windows, replies))
+            return self._own_logits(windows, replies)
         results = np.full((len(replies), len(replies[0])), -np.inf, np.float32)
-        found = self._logits(windows, self.index(replies[0]).contents(self), top_k)
+        found = self._bank_logits(windows, self.index(replies[0]).contents(self), Choice(top_k))
         for result, (rows, logits) in zip(results, found, strict=True):
             result[slice(None) if rows is None else rows] = logits
         return list(results)
 
     def index(self, replies: Iterable[Reply]) -> ReplyBank:
-        """Encodes replies once, for `rank`."""
+        """Encodes replies once, for `rank`, and learns from their `title` and `examples`."""
         return ReplyBank(self, replies)
 
     def load_bank(self, folder: str | os.PathLike) -> ReplyBank:
@@ -102,14 +128,38 @@ class Ranker:
         with _GLOSSARY_LOCK:
             self.glossary = self.glossary.merged(entries)
 
-    def explain(self, conversation: Conversation, reply: str) -> dict[str, Any]:
-        """Why `reply` got its score: each turn's matching matrix, and what each turn and glossary entry added."""
-        return explain(self.scorer(), self._window(conversation), self.window([]), texts_of([reply])[0], self.scores)
+    def explain(self, conversation: Conversation, reply: Reply, bank: ReplyBank | None = None) -> dict[str, Any]:
+        """Why `reply` got its score: each turn's matching matrix, and what turns, glossary and examples added.
+
+        With a `bank`, the reply is one of the bank's, or its id, and the score is the one that it has there.
+        """
+        window, contents, row = self._window(conversation), None if bank is None else bank.contents(self), 0
+        if contents:
+            row = contents.catalogue.row_of((id_of(reply) or reply["text"]) if isinstance(reply, Mapping) else reply)
+            reply = contents.replies[row]
+        text, size = texts_of([reply])[0], len(contents.replies) if contents else None
+        recall = contents.recall if contents else Recall.of_list(self.memory, [reply])
+
+        def to_scores(logits: np.ndarray, turns: Window | None) -> np.ndarray:
+            evidence = recall.evidence(turns) if recall and turns else None
+            return self.scores(self._adjusted(logits, np.array([row]), size, recall, evidence))
+
+        explanation = explain(self.scorer(), window, self.window([]), text, to_scores)
+        if recall:
+            (alone,) = self.scorer().against([window], self.tokenize([text]))
+            explanation["examples"] = {
+                "effect": explanation["score"] - to_scores(alone, None).item(),
+                "nearest": nearest_examples(recall.contributions(window, row), contents),
+            }
+        return explanation
+
+    def odds(self, logits: np.ndarray) -> np.ndarray:
+        """a * logit + b in float64."""
+        return logits.astype(np.float64) * self.config.score_scale + self.config.score_bias
 
     def scores(self, logits: np.ndarray) -> np.ndarray:
         """sigmoid(a * logit + b) in float64."""
-        scaled = logits.astype(np.float64) * self.config.score_scale + self.config.score_bias
-        return np.exp(-np.logaddexp(0, -scaled))
+        return sigmoid(self.odds(logits))
 
     def fingerprint(self) -> str:
         """Changes when the weights do."""
@@ -143,43 +193,82 @@ class Ranker:
     def _window(self, conversation: Conversation) -> Window:
         return self.window(to_turns(conversation))
 
-    def _hits(self, conversations: Sequence[Conversation], replies: Candidates, top_k: int | None) -> list[list[Hit]]:
-        _check_top_k(top_k)
+    def _hits(self, conversations: Sequence[Conversation], replies: Candidates, choice: Choice) -> list[list[Hit]]:
         windows = [self._window(conversation) for conversation in conversations]
         bank = replies.contents(self) if isinstance(replies, ReplyBank) else None
         candidates = bank.replies if bank else as_replies(replies)
-        if not candidates or top_k == 0:
+        if not candidates or choice.top_k == 0:
             return [[] for _ in windows]
-        found = self._logits(windows, bank or self.tokenize(texts_of(candidates)), top_k)
-        return [self._to_hits(logits, candidates, rows, top_k) for rows, logits in found]
+        found = self._bank_logits(windows, bank, choice) if bank else self._list_logits(windows, candidates, choice)
+        return [choice.hits(candidates, rows, logits, self.scores) for rows, logits in found]
 
-    def _logits(
-        self, windows: list[Window], replies: Contents | Tokens, top_k: int | None
-    ) -> Iterator[tuple[np.ndarray | None, np.ndarray]]:
-        """For each window, the rows that were matched (None for all) and their logits. Only this decides which."""
-        if isinstance(replies, Tokens):
-            return ((None, logits) for logits in self.scorer().against(windows, replies))
-        scorer, count = self.scorer(replies.glossary), max(self.config.shortlist, 2 * (top_k or 0))
-        if top_k and self.config.shortlist and len(replies.replies) > max(LARGE_BANK, count):
-            return (scorer.against_shortlist(window, replies, count) for window in windows)
-        return ((None, logits) for logits in scorer.against_bank(windows, replies))
-
-    def _to_hits(
-        self, logits: np.ndarray, replies: Sequence[Reply], rows: np.ndarray | None, top_k: int | None
-    ) -> list[Hit]:
-        order = (-logits).argsort(kind="stable")[:top_k]
-        positions = (order if rows is None else rows[order]).tolist()
+    def _own_logits(self, windows: list[Window], lists: Sequence[Sequence[Reply]]) -> list[np.ndarray]:
+        found = zip(windows, lists, self.scorer().against_own(windows, list(map(texts_of, lists))), strict=True)
         return [
-            {"corpus_id": position, "score": score, "text": reply}
-            if isinstance(reply := replies[position], str)
-            else {"corpus_id": position, "score": score, **reply} | {"corpus_id": position, "score": score}
-            for position, score in zip(positions, self.scores(logits[order]).tolist(), strict=True)
+            self._adjusted(logits, None, None, recall, recall.evidence(window))
+            if (recall := Recall.of_list(self.memory, replies))
+            else logits
+            for window, replies, logits in found
         ]
+
+    def _list_logits(self, windows: list[Window], replies: list[Reply], choice: Choice) -> Iterator[Found]:
+        texts, recall, rows = texts_of(replies), Recall.of_list(self.memory, replies), None
+        if not isinstance(replies[0], str) and any(
+            r.get("examples") is not None for r in replies if not isinstance(r, str)
+        ):
+            warnings.warn("the examples of a plain list are not used; rank against model.index(replies)", stacklevel=4)
+        if (choice.where or choice.prefix) and (
+            allowed := Catalogue(replies).allowed(choice.where, choice.prefix)
+        ) is not None:
+            rows = np.flatnonzero(allowed)
+            texts = [texts[row] for row in rows]
+        for window, logits in zip(windows, _against(self.scorer(), windows, self.tokenize(texts)), strict=True):
+            yield rows, self._adjusted(logits, rows, None, recall, recall.evidence(window)) if recall else logits
+
+    def _bank_logits(self, windows: list[Window], bank: Contents, choice: Choice) -> Iterator[Found]:
+        """Only this decides which replies are matched."""
+        scorer, size, recall = self.scorer(bank.glossary), len(bank.replies), bank.recall
+        allowed, count = (
+            bank.catalogue.allowed(choice.where, choice.prefix),
+            max(self.config.shortlist, 2 * (choice.top_k or 0)),
+        )
+        rows, matched = None if allowed is None else np.flatnonzero(allowed), None
+        shortlisted = choice.top_k and self.config.shortlist and size > max(LARGE_BANK, count)
+        if rows is None:
+            matched = None if shortlisted else scorer.against_bank(windows, bank)
+        elif size <= LARGE_BANK:
+            matched = (logits[rows] for logits in scorer.against_bank(windows, bank))
+        elif not shortlisted or len(rows) <= count:
+            matched = _against(scorer, windows, bank.tokens.select(rows, bank.index.starts))
+        for window in windows:
+            evidence = recall.evidence(window) if recall else None
+            if matched is None:
+                wanted = evidence and Recall.favoured(evidence, allowed)
+                rows, logits = scorer.against_shortlist(window, bank, count, allowed, wanted)
+            else:
+                logits = next(matched)
+            yield rows, self._adjusted(logits, rows, size, recall, evidence)
+
+    def _adjusted(
+        self,
+        logits: np.ndarray,
+        rows: np.ndarray | None,
+        size: int | None,
+        recall: Recall | None,
+        evidence: Evidence | None,
+    ) -> np.ndarray:
+        """The logits whose scores allow for the `size` of a bank and for the examples."""
+        scale, bias, usual = self.config.score_scale, self.config.score_bias, self.config.calibration_candidates
+        growth = math.log(size / usual) if size and usual else 0.0
+        slope, shift = math.exp(-_SIZE_SLOPE * growth), _SIZE_SHIFT * growth
+        if recall is None or evidence is None:
+            return logits.astype(np.float64) * slope + (bias * (slope - 1) - shift) / scale if growth else logits
+        odds = self.odds(logits)
+        return (recall.odds(evidence, rows, odds, odds * slope - shift) - bias) / scale
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_packer": None, "_scorer": None}
 
 
-def _check_top_k(top_k: Any) -> None:
-    if top_k is not None and (not isinstance(top_k, Integral) or top_k < 0):
-        raise ValueError(f"top_k must be a whole number, 0 or more, not {top_k!r}")
+def _against(scorer: Scorer, windows: list[Window], replies: Tokens) -> Iterator[np.ndarray]:
+    return scorer.against(windows, replies) if len(replies.lengths) else (np.empty(0, np.float32) for _ in windows)

@@ -73,12 +73,15 @@ class Scorer:
                 matches, vectors = map(np.array, zip(*[found[turn] for turn in window], strict=True))
                 yield self.engine.logits(matches, self.engine.query(vectors, roles_of(window)), kept[1])
 
-    def against_shortlist(self, window: Window, bank: Contents, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The `count` rows that the bank's index finds, and their logits."""
+    def against_shortlist(
+        self, window: Window, bank: Contents, count: int, allowed: np.ndarray | None, wanted: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `count` rows that the bank's index finds among the `allowed`, with those `wanted`, and their logits."""
         contexts = self._contexts([window])
         (query,), (rows,) = contexts.queries, contexts.rows
         said = Tokens(contexts.turns.codes, contexts.turns.lengths).select(np.array(rows))
-        found = bank.index.search(self.engine, query[0], said, count)
+        found = bank.index.search(self.engine, query[0], said, count, allowed)
+        found = found if wanted is None else np.union1d(found, wanted)
         return found, self._logits(contexts, self._cut(bank.tokens.select(found, bank.index.starts)))[0]
 
     def against_own(self, windows: Sequence[Window], replies: Sequence[Sequence[str]]) -> Iterator[np.ndarray]:

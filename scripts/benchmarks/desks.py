@@ -55,7 +55,7 @@ class Desk:
         if not self.replies_file or split == self.training:
             return examples
         alone = [record["messages"] for record in load_conversations(path) if len(record["messages"]) == 1]
-        return examples + [Example(messages, examples[0].candidates, []) for messages in alone]
+        return examples + [examples[0]._replace(messages=messages, right=[]) for messages in alone]
 
 
 def desks(data: Path) -> dict[str, Desk]:

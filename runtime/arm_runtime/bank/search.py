@@ -53,13 +53,16 @@ class SearchIndex:
     def _words(self) -> _Words:
         return _Words(self.tokens)
 
-    def search(self, engine: Engine, query: np.ndarray, turns: Tokens, count: int) -> np.ndarray:
-        """The best `count` rows for a context's vector and tokens, in the bank's order."""
+    def search(
+        self, engine: Engine, query: np.ndarray, turns: Tokens, count: int, allowed: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The best `count` allowed rows for a context's vector and tokens, in the bank's order."""
         if (scan := self._scanners.get(type(engine))) is None:
             scan = self._scanners[type(engine)] = engine.scanner(self.vectors)
         cosines = np.zeros(len(self.vectors), np.float32)
         self._words.add_cosines(cosines, turns)
-        rows = _best(scan(query) + cosines, count + _SPARE)
+        scores, among = scan(query) + cosines, None if allowed is None else np.flatnonzero(allowed)
+        rows = _best(scores, count + _SPARE) if among is None else among[_best(scores[among], count + _SPARE)]
         exact = self.vectors[rows].astype(np.float32) @ query + cosines[rows]
         return np.sort(rows[(-exact).argsort(kind="stable")[:count]])
 

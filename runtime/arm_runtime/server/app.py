@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Mapping
+from dataclasses import fields
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -11,8 +12,11 @@ import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.security import HTTPBearer
 
-from arm_runtime.bank.bank import ReplyBank, texts_of
-from arm_runtime.ranker import Hit, Ranker
+from arm_runtime.bank.bank import ReplyBank
+from arm_runtime.bank.lessons import lessons_in
+from arm_runtime.bank.reply import texts_of
+from arm_runtime.hits import Choice, Hit
+from arm_runtime.ranker import Ranker
 from arm_runtime.server import messages
 from arm_runtime.server.access import check_caller
 from arm_runtime.server.worker import Worker
@@ -54,23 +58,24 @@ def _rank(model: Ranker, banks: Mapping[str, ReplyBank], body: bytes) -> dict[st
     asked = messages.parse(body, messages.RankRequest)
     if (asked.candidates is None) == (asked.bank is None):
         raise ValueError("give either 'candidates' or 'bank'")
+    options = {option.name: getattr(asked, option.name) for option in fields(Choice)}
     if asked.candidates is not None:
-        return {"results": _rank_candidates(model, asked.messages, asked.candidates, asked.top_k, len(body))}
+        return {"results": _rank_candidates(model, asked.messages, asked.candidates, len(body), **options)}
     if (bank := banks.get(asked.bank or "")) is None:
         raise HTTPException(404, f"no such bank; this server has {', '.join(banks) or 'none'}")
     if len(bank) > messages.MAX_CANDIDATES and (asked.top_k is None or asked.top_k > messages.MAX_CANDIDATES):
         raise ValueError(f"this bank has {len(bank):,} replies; give a top_k of at most {messages.MAX_CANDIDATES:,}")
-    return {"results": model.rank(asked.messages, bank, asked.top_k)}
+    return {"results": model.rank(asked.messages, bank, **options)}
 
 
 def _rerank(model: Ranker, body: bytes) -> dict[str, Any]:
     asked = messages.parse(body, messages.RerankRequest)
-    hits = _rank_candidates(model, asked.query, asked.documents, asked.top_n, len(body))
+    hits = _rank_candidates(model, asked.query, asked.documents, len(body), top_k=asked.top_n)
     return {"id": str(uuid4()), "results": [{"index": h["corpus_id"], "relevance_score": h["score"]} for h in hits]}
 
 
 def _rank_candidates(
-    model: Ranker, conversation: Conversation, candidates: list[Any], top_k: int | None, size: int
+    model: Ranker, conversation: Conversation, candidates: list[Any], size: int, **options: Any
 ) -> list[Hit]:
     if size > _SMALL_BODY:
         turns = [text for _, text in model.window(to_turns(conversation))]
@@ -81,7 +86,21 @@ def _rank_candidates(
                 f"{asking:,} tokens of conversation times {offered:,} of candidates is above the limit of "
                 f"{messages.MAX_TOKEN_PAIRS:,}; send fewer candidates at a time",
             )
-    return model.rank(conversation, candidates, top_k)
+    if any(isinstance(reply, dict) and reply.get("examples") for reply in candidates):
+        return model.rank(conversation, _taught(model, candidates), **options)
+    return model.rank(conversation, candidates, **options)
+
+
+def _taught(model: Ranker, candidates: list[Any]) -> ReplyBank:
+    texts_of(candidates)
+    lessons = (lesson for row, reply in enumerate(candidates) for lesson in lessons_in(reply, row))
+    if sum(len(lesson.turns) for lesson in lessons if lesson.kind != "title") > messages.MAX_EXAMPLE_MESSAGES:
+        limit = messages.MAX_EXAMPLE_MESSAGES
+        raise HTTPException(413, f"the examples are above the limit of {limit:,} messages; serve them as a bank")
+    try:
+        return model.index(candidates)
+    except OSError as error:  # the sentence encoder could not be fetched
+        raise HTTPException(503, str(error)) from None
 
 
 def listen(host: str, port: int) -> socket.socket:

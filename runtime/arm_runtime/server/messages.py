@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSche
 
 MAX_BODY_BYTES = 2 << 20
 MAX_CANDIDATES = 1_000
+MAX_EXAMPLE_MESSAGES = 1_000  # in the examples of a request's candidates, which are encoded while it waits
 MAX_TOKEN_PAIRS = 200_000_000  # matching compares every token of the conversation with every token of the candidates
 
 _Count = Annotated[int, Field(ge=0)]
@@ -26,6 +27,10 @@ class RankRequest(BaseModel):
     candidates: Annotated[list[_Reply], Field(max_length=MAX_CANDIDATES)] | None = None
     bank: str | None = None
     top_k: _Count | None = None
+    where: dict[str, Any] | None = None
+    prefix: str | None = None
+    min_score: float | None = None
+    diverse: bool = False
 
 
 class RerankRequest(BaseModel):
