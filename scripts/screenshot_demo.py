@@ -23,7 +23,7 @@ def main(output: Path) -> None:
         tab.get_by_label("Glossary").fill(GLOSSARY)
         tab.get_by_label("Message").fill(MESSAGE)
         tab.get_by_label("Message").press("Enter")
-        expect(tab.locator("#picture img")).to_be_visible(timeout=60_000)
+        expect(tab.locator("#picture figure").first).to_be_visible(timeout=60_000)
         tab.screenshot(path=output, full_page=True, animations="disabled")
 
 

@@ -1,7 +1,7 @@
 """The paper's Figure 4, drawn from `model.explain`. Users' text is never read as mathematics or TeX."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,10 +19,7 @@ def draw_explanations(named: Sequence[tuple[str, Explanation]]) -> Figure:
 
     A long conversation shows the turns that moved the first model's score most; a long text, its best-matched words.
     """
-    effects = [abs(turn["effect"]) for turn in named[0][1]["turns"]]
-    ages = (
-        len(effects) - _strongest(np.array(effects), MAX_TURNS)
-    ).tolist()  # models may read unequal numbers of turns
+    ages = telling_ages(named[0][1])
     bars = max(len(effect_rows(explanation)) for _, explanation in named)  # equal room keeps the columns' rows level
     columns = [_Column(name, explanation, ages, bars) for name, explanation in named]
     widths = [column.width for column in columns]
@@ -43,34 +40,55 @@ def effect_rows(explanation: Explanation) -> list[tuple[str, float]]:
     return [(_label(text, 30), effect) for text, effect in turns + keywords + examples]
 
 
-class _Column:
+def telling_ages(explanation: Explanation) -> list[int]:
+    """The turns with the largest effect, counted from the end, since models may read unequal numbers of turns."""
+    effects = np.abs([turn["effect"] for turn in explanation["turns"]])
+    return (len(effects) - _strongest(effects, MAX_TURNS)).tolist()
+
+
+class _Turn(NamedTuple):
+    title: str
+    words: list[str]
+    matrix: np.ndarray
+
+
+class Excerpt:
+    """As much of an explanation as a heat map has room for."""
+
+    def __init__(self, explanation: Explanation, ages: list[int]) -> None:
+        turns, words = explanation["turns"], explanation["reply_words"]
+        chosen = {age: turns[-age] for age in ages if age <= len(turns)} or {1: turns[-1]}
+        values = np.vstack([turn["matrix"] for turn in chosen.values()])
+        columns = _best_words(words, values.max(0), MAX_REPLY_WORDS)
+        self.low, self.high, self.turns = values.min(), values.max(), list[_Turn]()
+        self.reply_title, self.reply_words = f"the reply{_share(columns, words)}", [_label(words[n]) for n in columns]
+        for age, turn in chosen.items():
+            matrix, words = np.array(turn["matrix"]), turn["words"]
+            rows = _best_words(words, matrix.max(1), MAX_TURN_WORDS)
+            title = f"{turn['role']}, {'last turn' if age == 1 else f'turn {age} from the end'}{_share(rows, words)}"
+            self.turns.append(_Turn(title, [_label(words[row]) for row in rows], matrix[np.ix_(rows, columns)]))
+
+
+class _Column(Excerpt):
     def __init__(self, name: str, explanation: Explanation, ages: list[int], bars: int) -> None:
-        turns = explanation["turns"]
+        super().__init__(explanation, ages)
         self.title = f"{_label(name, 30)}: score {explanation['score']:.3f}"
-        self.turns = [(age, turns[-age]) for age in ages if age <= len(turns)] or [(1, turns[-1])]
-        self.matrices = [np.array(turn["matrix"]) for _, turn in self.turns]
-        self.rows = [_best_words(t["words"], np.max(t["matrix"], 1), MAX_TURN_WORDS) for _, t in self.turns]
-        self.reply_words = explanation["reply_words"]
-        self.columns = _best_words(self.reply_words, np.vstack(self.matrices).max(0), MAX_REPLY_WORDS)
         self.effects = effect_rows(explanation)
-        self.heights = [*map(len, self.rows), 1.2 * bars]
-        self.width = 3.4 + max(2.6, 1.2 * _CELL_INCHES * len(self.columns))
+        self.heights = [*(len(turn.words) for turn in self.turns), 1.2 * bars]
+        self.width = 3.4 + max(2.6, 1.2 * _CELL_INCHES * len(self.reply_words))
         self.height = 2.4 + 0.35 * len(self.turns) + _CELL_INCHES * sum(self.heights)
 
     def draw(self, part: SubFigure) -> None:
         part.suptitle(self.title, **_PLAIN | {"fontsize": 12, "fontweight": "bold"})
         *maps, bars = part.subplots(len(self.heights), height_ratios=self.heights, squeeze=False)[:, 0]
-        values = np.vstack(self.matrices)
-        for axes, (age, turn), matrix, rows in zip(maps, self.turns, self.matrices, self.rows, strict=True):
-            shown = matrix[np.ix_(rows, self.columns)]
-            image = axes.imshow(shown, "Blues", aspect="auto", vmin=values.min(), vmax=values.max())
-            when = "last turn" if age == 1 else f"turn {age} from the end"
-            axes.set_title(f"{turn['role']}, {when}{_share(rows, turn['words'])}", loc="left", **_PLAIN)
-            axes.set_yticks(range(len(rows)), [_label(turn["words"][row]) for row in rows], **_PLAIN)
+        for axes, turn in zip(maps, self.turns, strict=True):
+            image = axes.imshow(turn.matrix, "Blues", aspect="auto", vmin=self.low, vmax=self.high)
+            axes.set_title(turn.title, loc="left", **_PLAIN)
+            axes.set_yticks(range(len(turn.words)), turn.words, **_PLAIN)
             axes.set_xticks([])
-        words = [_label(self.reply_words[column]) for column in self.columns]
+        words = self.reply_words
         maps[-1].set_xticks(range(len(words)), words, rotation=55, ha="right", rotation_mode="anchor", **_PLAIN)
-        maps[-1].set_xlabel(f"the reply{_share(self.columns, self.reply_words)}", **_PLAIN)
+        maps[-1].set_xlabel(self.reply_title, **_PLAIN)
         part.colorbar(image, ax=maps, aspect=30, label="match")
         _draw_effects(bars, self.effects)
 
@@ -103,4 +121,4 @@ def _share(shown: np.ndarray, words: list[str]) -> str:
 def _label(text: str, width: int = 16) -> str:
     line = " ".join(text.split())
     line = line if len(line) <= width else line[: width - 1] + "…"
-    return "".join(character if character.isprintable() else "?" for character in line)
+    return "".join(c if c.isprintable() or c == "\u200d" else "?" for c in line)  # that one joins emoji
