@@ -1,55 +1,33 @@
-import json
 import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
 
 import cohere
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from prometheus_client.parser import text_string_to_metric_families
+from servers import call, serving
 from tiny import CHAT, REPLIES, tiny_model
 
 from arm_hf_cli import main
 from arm_runtime.server import messages, worker
 from arm_runtime.server.access import KEY_VARIABLE, required_key
-from arm_runtime.server.app import create_app, create_server, listen
-from arm_runtime.server.banks import WatchedBanks
+from arm_runtime.server.service import Service
+from arm_runtime.server.watching import Watcher
 
 SECRET = "my-private-words"
 ASK = {"messages": CHAT, "candidates": REPLIES}
 MODEL = tiny_model()
-
-
-@contextmanager
-def serving(model, banks, key=None):
-    server = create_server(create_app(model, banks, key))
-    with listen("127.0.0.1", 0) as listener:
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
-        try:
-            yield listener.getsockname()[1]
-        finally:
-            server.should_exit = True
-            thread.join()
+POSTS = ("/rank", "/v1/rerank", "/v2/rerank", "/feedback", "/forget")
 
 
 @pytest.fixture(scope="module")
 def port():
     large = MODEL.index(f"{REPLIES[n % 8]} {n}" for n in range(messages.MAX_CANDIDATES + 1))
-    with serving(MODEL, {"faq": MODEL.index(REPLIES), "large": large}) as number:
+    with serving(Service(MODEL, {"faq": MODEL.index(REPLIES), "large": large})) as number:
         yield number
-
-
-def call(port, body=None, path="/rank", **headers):
-    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-        data = json.dumps(body) if isinstance(body, dict | list) else body
-        connection.request("GET" if body is None else "POST", path, data, headers)
-        response = connection.getresponse()
-        text = response.read()
-        return response.status, json.loads(text) if path != "/docs" else text
 
 
 def answer(conversation, replies, top_k=None):
@@ -73,10 +51,51 @@ def test_the_cohere_client_switches_by_url(port):
         client.rerank(model="any", query="my disk", documents=[1])
 
 
+def test_the_first_version_takes_objects_and_returns_them(port):
+    client = cohere.Client(api_key="ignored", base_url=f"http://127.0.0.1:{port}")
+    documents = [REPLIES[0], *({"text": text, "id": "7"} for text in REPLIES[1:])]
+    results = client.rerank(query="my disk", documents=documents, return_documents=True).results
+    assert [(r.index, r.document.text) for r in results] == [
+        (h["corpus_id"], h["text"]) for h in MODEL.rank("my disk", REPLIES)
+    ]
+    asked = {"query": "my disk", "documents": [{"a": "try", "b": "htop", "text": "no"}], "rank_fields": ["a", "b", "c"]}
+    expected = {"index": 0, "relevance_score": pytest.approx(MODEL.rank("my disk", ["try\nhtop"])[0]["score"])}
+    assert call(port, asked, "/v1/rerank")[1]["results"] == [expected]
+    for change, cause in (
+        ({"rank_fields": [SECRET]}, "documents.0"),
+        ({"documents": ["a", 7]}, "documents.1"),
+        ({"documents": ["a"] * 1001}, "at most 1000"),
+        ({"rank_fields": ["a"] * 101}, "at most 100"),
+    ):
+        status, error = call(port, asked | change, "/v1/rerank")
+        assert status == 422 and cause in error["detail"] and SECRET not in error["detail"]
+
+
+def test_metrics_count_requests_and_quote_none(port):
+    def samples():
+        text = call(port, path="/metrics")[1]
+        assert SECRET not in text
+        return {(s.name, *s.labels.values()): s.value for f in text_string_to_metric_families(text) for s in f.samples}
+
+    before = samples()
+    for body, path in (({"messages": SECRET, "bank": SECRET}, f"/rank?{SECRET}"), (None, f"/{SECRET}")):
+        assert call(port, body, path)[0] == 404
+    after = samples()
+    for key in (("arm_requests_total", "/rank", "404"), ("arm_request_seconds_count", "other")):
+        assert after[key] == before.get(key, 0) + 1
+    assert after["arm_bank_replies", "faq"] == len(REPLIES) and after["arm_model_stale", MODEL.fingerprint()] == 0
+
+
+def test_feedback_is_off_without_a_file(port):
+    for path, more in (("/feedback", {"reply": REPLIES[0]}), ("/forget", {})):
+        status, error = call(port, {"messages": CHAT, "bank": "faq", **more}, path)
+        assert status == 404 and "--feedback_file" in error["detail"]
+
+
 def test_the_openapi_example_runs(port):
     assert call(port, path="/docs")[0] == 200
     paths = call(port, path="/openapi.json")[1]["paths"]
-    assert paths.keys() == {"/rank", "/v2/rerank", "/health"}
+    assert paths.keys() == {"/health", "/metrics", *POSTS}
     (example,) = paths["/rank"]["post"]["requestBody"]["content"]["application/json"]["schema"]["examples"]
     assert call(port, example) == answer(example["messages"], example["candidates"])
 
@@ -139,8 +158,8 @@ def test_a_large_or_stalled_body_is_refused(port, monkeypatch):
 
 
 def test_a_crash_logs_no_text(model, caplog):
-    model.classifier.register_forward_hook(lambda *_: {}[SECRET])
-    with serving(model, {}) as port:
+    with serving(Service(model, {})) as port:
+        model.classifier.register_forward_hook(lambda *_: {}[SECRET])
         status, error = call(port, ASK)
     assert status == 500 and "KeyError" in caplog.text and SECRET not in f"{error}{caplog.text}"
 
@@ -159,12 +178,12 @@ def test_without_a_key_programs_are_served_and_foreign_pages_are_not(port, path)
 
 
 def test_a_key_is_checked_on_all_but_health():
-    with serving(MODEL, {}, key="open sesame") as port:
-        for path in ("/rank", "/v2/rerank"):
+    with serving(Service(MODEL, {}), key="open sesame") as port:
+        for path in POSTS:
             for headers in ({}, {"Authorization": "Bearer öpen"}, {"Authorization": "open sesame"}):
                 assert call(port, ASK, path, **headers)[0] == 401
         assert call(port, ASK, Authorization="Bearer open sesame", Host="ranker.example") == answer(CHAT, REPLIES)
-        assert call(port, path="/health") == (200, {"status": "ok"})
+        assert call(port, path="/health") == (200, {"status": "ok"}) and call(port, path="/metrics")[0] == 401
 
 
 def test_only_loopback_goes_without_a_key(monkeypatch):
@@ -176,11 +195,11 @@ def test_only_loopback_goes_without_a_key(monkeypatch):
 
 
 def test_overload_gets_503_while_health_answers(model, monkeypatch):
-    gate = threading.Event()
+    gate, service = threading.Event(), Service(model, {})
     model.classifier.register_forward_hook(lambda *_: gate.wait(60) and None)
     monkeypatch.setattr(worker, "MAX_PENDING", 4)
     monkeypatch.setattr(worker, "MAX_WAIT_SECONDS", 60)
-    with serving(model, {}) as port, ThreadPoolExecutor(7) as pool:
+    with serving(service) as port, ThreadPoolExecutor(7) as pool:
         finished = as_completed([pool.submit(call, port, ASK) for _ in range(7)])
         refused, health = [next(finished).result()[0] for _ in range(3)], call(port, path="/health")[0]
         gate.set()
@@ -194,12 +213,12 @@ def test_overload_gets_503_while_health_answers(model, monkeypatch):
 def test_a_changed_file_swaps_in_and_an_invalid_one_does_not(tmp_path, caplog):
     path = tmp_path / "replies.txt"
     path.write_text("one\n")
-    banks = WatchedBanks(MODEL, {"faq": path})
+    banks = Watcher(lambda: MODEL, {"faq": path})
 
     def texts_after(checks):
         for _ in range(checks):
             banks.refresh()
-        return [reply["text"] for reply in banks.current["faq"]]
+        return [reply["text"] for reply in banks.service.live.banks["faq"]]
 
     path.write_text("half\n")
     assert texts_after(1) == ["one"]
@@ -215,14 +234,14 @@ def test_a_changed_file_swaps_in_and_an_invalid_one_does_not(tmp_path, caplog):
 
 def test_a_bank_folder_swaps_without_dropping_requests(tmp_path):
     MODEL.index(REPLIES[:3]).save(tmp_path)
-    banks, old, new = WatchedBanks(MODEL, {"faq": tmp_path}), answer(CHAT, REPLIES[:3]), answer(CHAT, REPLIES)
+    banks, old, new = Watcher(lambda: MODEL, {"faq": tmp_path}), answer(CHAT, REPLIES[:3]), answer(CHAT, REPLIES)
 
     def ask_until_new(port):
         for _ in range(5000):
             if (got := call(port, {"messages": CHAT, "bank": "faq"})) != old:
                 return got
 
-    with serving(MODEL, banks.current) as port, banks.watching(0.01), ThreadPoolExecutor(4) as pool:
+    with serving(banks.service) as port, banks.watching(0.01), ThreadPoolExecutor(4) as pool:
         last = pool.map(ask_until_new, [port] * 4)
         MODEL.index(REPLIES).save(tmp_path)
         assert list(last) == [new] * 4

@@ -10,7 +10,7 @@ from typing import Any
 from arm_hf.demo.fragments import heat_map, hint, ranked_list
 from arm_runtime.bank.bank import ReplyBank
 from arm_runtime.bank.catalogue import MAX_WHERE_VALUES
-from arm_runtime.bank.reply import Reply, id_of, texts_of, title_of
+from arm_runtime.bank.reply import Reply, id_of, name_of, texts_of, title_of
 from arm_runtime.ranker import Ranker
 from arm_runtime.text.glossary import Glossary
 
@@ -51,7 +51,7 @@ class View:
         if not (hits := self._model.rank(chat, bank, SHOWN, where=where, diverse=True)):
             return _nothing("No reply has those words.")
         return {
-            "hits": [{"name": _name(hit), "text": hit["text"]} for hit in hits],
+            "hits": [{"name": name_of(hit), "text": hit["text"]} for hit in hits],
             "ranked": ranked_list(hits),
             "picture": "".join(heat_map(self._model.explain(chat, hit, bank)) for hit in hits),
         }
@@ -70,7 +70,7 @@ class View:
         if not (lessons := json.loads(taught)):
             return self._given or self._model.index(_told_apart(list(filter(None, map(str.strip, lines.splitlines())))))
         bank = copy.copy(self._bank(lines, "[]"))
-        names = set(map(_name, bank))
+        names = set(map(name_of, bank))
         for chat, name in lessons:
             if name in names:  # the visitor may have deleted that candidate since
                 bank.learn(chat, name)
@@ -79,10 +79,6 @@ class View:
 
 def _nothing(why: str) -> dict[str, Any]:
     return {"hits": [], "ranked": hint(why), "picture": hint(NO_SELECTION)}
-
-
-def _name(reply: Reply) -> str:
-    return id_of(reply) or texts_of([reply])[0]
 
 
 def _told_apart(replies: list[Any]) -> list[Reply]:

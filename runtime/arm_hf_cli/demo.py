@@ -16,7 +16,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from arm_runtime.extras import needs_extra
-    from arm_runtime.server.banks import read_bank
+    from arm_runtime.server.watching import read_bank
 
     with needs_extra("demo"):
         from arm_hf.demo import build_page, launch

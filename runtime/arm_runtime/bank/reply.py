@@ -41,6 +41,11 @@ def id_of(reply: Reply) -> str | None:
     return None if isinstance(reply, str) else as_name(reply.get("id"))
 
 
+def name_of(reply: Reply) -> str:
+    """What `bank.learn` knows it by."""
+    return id_of(reply) or texts_of([reply])[0]
+
+
 def title_of(reply: Reply) -> str | None:
     title = None if isinstance(reply, str) else reply.get("title")
     return title if isinstance(title, str) and title.strip() else None

@@ -1,1 +1,1 @@
-"""Ranking over HTTP: `app` has the routes, `access` says who may call, and `banks` keeps named banks up to date."""
+"""Ranking over HTTP: `app` has the routes, `service` what they rank with, and `watching` keeps that up to date."""

@@ -7,7 +7,7 @@ from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
 
 MAX_BODY_BYTES = 2 << 20
-MAX_CANDIDATES = 1_000
+MAX_CANDIDATES, MAX_RANK_FIELDS = 1_000, 100
 MAX_EXAMPLE_MESSAGES = 1_000  # in the examples of a request's candidates, which are encoded while it waits
 MAX_TOKEN_PAIRS = 200_000_000  # matching compares every token of the conversation with every token of the candidates
 
@@ -33,14 +33,46 @@ class RankRequest(BaseModel):
     diverse: bool = False
 
 
-class RerankRequest(BaseModel):
+class Rerank(BaseModel):
     """Cohere's other fields, such as `model`, are accepted and ignored."""
 
     model_config = ConfigDict(strict=True)
 
     query: str
-    documents: Annotated[list[str], Field(max_length=MAX_CANDIDATES, fail_fast=True)]
     top_n: _Count | None = None
+
+
+class RerankRequest(Rerank):
+    documents: Annotated[list[str], Field(max_length=MAX_CANDIDATES, fail_fast=True)]
+
+
+class RerankV1Request(Rerank):
+    documents: Annotated[list[_Reply], Field(max_length=MAX_CANDIDATES)]
+    rank_fields: Annotated[list[str], Field(max_length=MAX_RANK_FIELDS)] | None = None
+    return_documents: bool | None = None
+
+
+class FeedbackRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    messages: _Messages
+    bank: str
+    reply: str | int
+
+
+class ForgetRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    messages: _Messages
+    bank: str | None = None
+
+
+class FeedbackAnswer(BaseModel):
+    stored: int = Field(description="How many examples the file now holds for this bank")
+
+
+class ForgetAnswer(BaseModel):
+    erased: int
 
 
 class RankHit(BaseModel, extra="allow"):
@@ -56,6 +88,7 @@ class RankAnswer(BaseModel):
 class RerankHit(BaseModel):
     index: int
     relevance_score: float
+    document: dict[str, Any] | None = None
 
 
 class RerankAnswer(BaseModel):

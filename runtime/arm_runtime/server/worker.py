@@ -1,4 +1,4 @@
-"""Takes a request through a bounded queue to a ranking thread, so that the event loop stays free to answer."""
+"""Takes a request through a bounded queue to a thread, so that the event loop stays free to answer."""
 
 import asyncio
 import json
@@ -13,18 +13,18 @@ from fastapi import HTTPException, Request, Response
 from starlette.requests import ClientDisconnect
 
 from arm_runtime.server.messages import MAX_BODY_BYTES
+from arm_runtime.server.service import NotFound
 
 MAX_PENDING = 128
 MAX_WAIT_SECONDS = 5.0  # in the queue
 MAX_UPLOAD_SECONDS = 10.0
-_THREADS = 2  # a short request can pass a long one; more would only compete for the interpreter
 
 logger = logging.getLogger("arm_hf")
 
 
 class Worker:
-    def __init__(self) -> None:
-        self._pool, self._pending = ThreadPoolExecutor(_THREADS), 0
+    def __init__(self, threads: int) -> None:
+        self._pool, self._pending = ThreadPoolExecutor(threads), 0
 
     async def answer(self, request: Request, job: Callable[[bytes], Any]) -> Response:
         """What `job` makes of the body, as JSON."""
@@ -66,11 +66,16 @@ def _work(job: Callable[[bytes], Any], body: bytes, queued: float) -> str:
         raise
     except RecursionError:
         raise HTTPException(400, "the JSON is nested too deeply") from None
+    except NotFound as error:
+        raise HTTPException(404, str(error)) from None
+    except OSError as error:  # the disk, or the download of the sentence encoder
+        logger.error("%s", error)
+        raise HTTPException(503, str(error)) from None
     except ValueError as error:
         raise HTTPException(422, str(error)) from None
     except Exception as error:  # its message might quote the conversation, so only its type and place are logged
         logger.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-        raise HTTPException(500, "ranking failed; see the server's log") from None
+        raise HTTPException(500, "the request failed; see the server's log") from None
 
 
 def _overloaded() -> HTTPException:
