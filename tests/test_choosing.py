@@ -6,11 +6,12 @@ import shlex
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from test_server import call, serving
+from servers import call, serving
 from tiny import CHAT, REPLIES, tiny_model
 from transformers import pipeline
 
 from arm_hf_cli import main
+from arm_runtime.server.service import Service
 
 MODEL = tiny_model(shortlist=10, calibration_candidates=8)
 MANY = [
@@ -86,7 +87,7 @@ def test_every_interface_takes_the_options(tmp_path, capsys):
     assert 0 < len(expected) < 10
     assert pipeline("response-ranking", MODEL)(CHAT, candidates=MANY[:40], **options) == expected
     assert MODEL.rank_batch([CHAT], [MANY[:40]], **options) == [expected]
-    with serving(MODEL, {}) as port:
+    with serving(Service(MODEL, {})) as port:
         assert call(port, {"messages": CHAT, "candidates": MANY[:40], **options})[1]["results"] == expected
     MODEL.save_pretrained(tmp_path / "model")
     (chat := tmp_path / "chat.json").write_text(json.dumps(CHAT))
@@ -101,7 +102,7 @@ def test_every_interface_takes_the_options(tmp_path, capsys):
 
 def test_a_requests_examples_count_and_are_not_echoed(encoders):
     candidates = [{"text": "five", "examples": ["money"]}, {"text": "nine", "examples": ["parcel"]}]
-    with serving(MODEL, {}) as port:
+    with serving(Service(MODEL, {})) as port:
         for question, text in (("cash", "five"), ("delivery", "nine")):
             top = call(port, {"messages": question, "candidates": candidates})[1]["results"][0]
             assert top["text"] == text and "examples" not in top

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
-from tiny import REPLIES, chats, write_chats
+from tiny import REPLIES, chats, tiny_model, write_chats
 
 from arm_hf.evaluation.diagnosis import diagnose, outcomes_of, write_errors
 from arm_hf.evaluation.examples import Example
-from arm_hf.evaluation.measure import lowest_threshold, summarise
+from arm_hf.evaluation.measure import encoder_scores, lowest_threshold, summarise
 from arm_hf.evaluation.metrics import share_interval
 from arm_hf.evaluation.report import as_markdown
 from arm_hf_cli import main
@@ -87,3 +87,27 @@ def test_the_command_measures_what_a_bank_serves(model, model_folder, tmp_path, 
         with pytest.raises(SystemExit):
             main([*command, str(errors), "--precision", value])
         assert "such as 0.9" in capsys.readouterr().err
+
+
+def test_the_untrained_encoder_reads_the_last_turn(model, encoders):
+    chats = [[{"role": "assistant", "content": REPLIES[0]}, {"role": "user", "content": text}] for text in REPLIES]
+    found = encoder_scores(model, [Example(chat, REPLIES, [0]) for chat in chats])
+    assert [row.argmax() for row in found] == list(range(len(REPLIES)))
+
+
+def test_without_the_encoder_the_rest_is_measured(model, caplog):
+    assert encoder_scores(model, EXAMPLES) is None and "left out of the comparison" in caplog.text
+
+
+def test_top_k_widens_the_shortlist(tmp_path):
+    tiny_model(shortlist=4).save_pretrained(tmp_path / "model")
+    (replies := tmp_path / "replies.txt").write_text("\n".join([*REPLIES, *(f"reply {n}" for n in range(600))]))
+    command = ["evaluate", str(write_chats(tmp_path / "chats.jsonl", list(chats(6)))), "--replies_file", str(replies)]
+
+    def ranks(*flags):
+        assert main([*command, "--model", str(tmp_path / "model"), "--errors_file", str(errors), *flags]) == 0
+        return [int(row["rank_of_sent"]) for row in rows_of(errors)]
+
+    errors = tmp_path / "errors.csv"
+    assert all(rank <= 20 or rank == 608 for rank in ranks())
+    assert any(20 < rank < 608 for rank in ranks("--top_k", "0"))

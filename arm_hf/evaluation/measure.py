@@ -1,5 +1,6 @@
 """Scores examples, and says how well that went."""
 
+import logging
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import normalize
 
 from arm_hf.evaluation.examples import Example
 from arm_hf.evaluation.metrics import (
@@ -20,9 +22,13 @@ from arm_hf.evaluation.metrics import (
     share_interval,
     with_none,
 )
+from arm_runtime.memory.features import features_for
 from arm_runtime.ranker import Ranker
 
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+MAX_ENCODED = 20_000
+
+logger = logging.getLogger("arm_hf")
 
 
 def model_logits(model: Ranker, examples: Sequence[Example], top_k: int | None = 10) -> list[np.ndarray]:
@@ -40,6 +46,26 @@ def tfidf_scores(examples: Sequence[Example]) -> list[np.ndarray]:
         vectors[[rows[text] for text in example.candidates]] @ vectors[rows[query]].toarray()[0]
         for example, query in zip(examples, queries, strict=True)
     ]
+
+
+def encoder_scores(model: Ranker, examples: Sequence[Example]) -> list[np.ndarray] | None:
+    """The other baseline, for one shared list: an untrained sentence encoder's cosine of each reply with the last turn.
+
+    None, with a warning, where it can't be had: the model's own figures don't depend on it.
+    """
+    replies, queries = examples[0].candidates, ["".join(m["content"] for m in e.messages[-1:]) for e in examples]
+    try:
+        if len(replies) > MAX_ENCODED:
+            raise ValueError(f"it would take minutes on over {MAX_ENCODED:,} replies")
+        own = model.memory.features.sentences if model.memory else None
+        if (encoder := own or features_for(queries, replies).sentences) is None:
+            raise ValueError("it is not cached")
+    except (OSError, ValueError) as error:
+        logger.warning("The untrained sentence encoder is left out of the comparison: %s", error)
+        return None
+    vectors = {text: encoder.encode(text.encode(errors="replace").decode()) for text in {*replies, *queries}}
+    units = normalize([vectors[text] for text in replies])
+    return [units @ vectors[query] for query in queries]
 
 
 def ranks_of(scores: Sequence[np.ndarray], examples: Sequence[Example]) -> np.ndarray:

@@ -28,8 +28,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from arm_hf.evaluation.diagnosis import check_errors_file, diagnose, outcomes_of, write_errors
-    from arm_hf.evaluation.examples import load_examples, required_replies
-    from arm_hf.evaluation.measure import model_logits, summarise
+    from arm_hf.evaluation.examples import load_examples
+    from arm_hf.evaluation.measure import add_baseline, encoder_scores, model_logits, summarise
     from arm_hf.evaluation.report import as_markdown
 
     if errors_file := args.errors_file and Path(args.errors_file).expanduser():
@@ -39,8 +39,10 @@ def run(args: Namespace) -> None:
     scores = [model.scores(row) for row in model_logits(model, examples, args.top_k or None)]
     measured = summarise(scores, examples, bool(args.replies_file), args.precision)
     outcomes = list(outcomes_of(scores, examples))
-    ids = {reply["text"]: reply.get("id") for reply in required_replies(args.replies_file, dict(args.map)) or ()}
+    ids = {reply["text"]: reply.get("id") for reply in examples[0].replies or ()}
     if args.replies_file:
+        if untrained := encoder_scores(model, examples):
+            add_baseline(measured, "encoder", untrained, examples)
         measured |= diagnose(outcomes, ids)
     if errors_file:
         write_errors(errors_file, outcomes, ids)
