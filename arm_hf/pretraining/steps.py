@@ -28,6 +28,7 @@ from arm_runtime.text.glossary import Glossary
 LESSONS = {  # share of the steps
     **{"vectors": 12, "titles": 22, "intents": 1.5, "tools": 2.5, "commands": 1.5, "support": 3.5, "yes_or_no": 2},
     **{"refusals": 3, "opposites": 3.5, "numbers": 1.5, "topics": 5, "emails": 2, "letters": 1, "foreign": 1.5},
+    "descriptions": 5,
 }
 _CLUSTERS, _COSINE_SCALE, _VECTOR_WEIGHT = 160, 18, 6
 
@@ -93,8 +94,18 @@ class Steps:
         """Questions against titles on nearby subjects, ranked as the encoder ranks them."""
         clusters = random.choices(self.clusters, [len(questions) for questions, _ in self.clusters], k=4)
         questions, titles = ([t for c in clusters for t in random.sample(c[side], 20)] for side in (0, 1))
+        return self._as_encoder(questions, titles, disguised=0.15)
+
+    def descriptions(self) -> Tensor:
+        """Any questions against the descriptions that come nearest to them, behind invented names."""
+        questions = random.sample(self.material.questions, 48) + [t["question"] for t in random.sample(self.material.tools, 16)]
+        pool = random.sample(self.material.texts["commands"], 500) + random.sample(self.material.texts["tools"][::2], 1000)
+        nearest = (self._encoded(questions) @ self._encoded(pool).T).argmax(1)
+        return self._as_encoder(questions, [pool[row] for row in nearest.unique()], disguised=0.9)
+
+    def _as_encoder(self, questions: list[str], titles: list[str], disguised: float) -> Tensor:
         wanted = _COSINE_SCALE * self._encoded(questions) @ self._encoded(titles).T
-        entries = {invented_name(): title for title in titles} if random.random() < 0.15 else {}
+        entries = {invented_name(): title for title in titles} if random.random() < disguised else {}
         replies = [random.choice(FRAMES).format(name) for name in entries] if len(entries) == len(titles) else titles
         typed = [random.choice([text, text.capitalize() + random.choice("?.")]) for text in questions]
         turns, windows = [(USER, text) for text in typed], [[row] for row in range(len(typed))]

@@ -34,7 +34,9 @@ from arm_runtime.text.glossary import Glossary
 from arm_runtime.text.tokens import ID_MASK
 
 WRITTEN = Path(__file__).parents[1] / "data"
-STEPS, VECTOR_STEPS, RATE, TABLE_RATE = 58_000, 3_000, 1.2e-3, 0.014
+# From this step on the rates fall, and the encoder counts for more: chats and templates wear its meanings away.
+LATE, LATE_WEIGHTS = 20_000, {"vectors": 4, "titles": 2, "descriptions": 1.5, "tools": 0.4, "commands": 0.5}
+STEPS, VECTOR_STEPS, RATE, TABLE_RATE = 52_000, 3_000, 1.2e-3, 0.014
 VOCABULARY = 29_600  # with this many rows, the model fits in 20 MB
 
 
@@ -67,7 +69,7 @@ def starting_model(material: Material) -> RankerModel:
 def fit(model: RankerModel, steps: Steps, work: Path, total: int) -> float:
     """Trains, or goes on from the last checkpoint. Returns the processor's seconds, over all attempts."""
     kinds = {name: partial(steps.chats, name) for name in CORPORA} | {name: getattr(steps, name) for name in LESSONS}
-    shares = [share for share, _, _ in CORPORA.values()] + list(LESSONS.values())
+    shares = {name: share for name, (share, _, _) in CORPORA.items()} | LESSONS
     table = model.get_input_embeddings()
     table.sparse = True  # dense Adam would be slower, and would move a rare word's row far on each sight of it
     optimizers = {
@@ -85,14 +87,16 @@ def fit(model: RankerModel, steps: Steps, work: Path, total: int) -> float:
     np.random.seed(done)
     started, losses = time.process_time() - seconds, dict[str, float]()
     for step in (progress := trange(done, total, mininterval=60)):
-        name = "vectors" if step < VECTOR_STEPS and step % 4 else random.choices(list(kinds), shares)[0]
+        shares["descriptions"] = LESSONS["descriptions"] * (step >= LATE)
+        name = "vectors" if step < VECTOR_STEPS and step % 4 else random.choices(list(kinds), list(shares.values()))[0]
         with torch.autocast("cpu", torch.bfloat16):
             loss = kinds[name]()
-        loss.backward()
-        nn.utils.clip_grad_norm_(optimizers[RATE].param_groups[0]["params"], 5.0)
+        weight = LATE_WEIGHTS.get(name, 1) if step >= LATE else 1
+        (weight * loss).backward()
+        nn.utils.clip_grad_norm_(optimizers[RATE].param_groups[0]["params"], 5.0 * weight)
         for rate, optimizer in optimizers.items():
             haste = 2 if rate == TABLE_RATE and step < VECTOR_STEPS else 1  # the table has far to go from Linux
-            optimizer.param_groups[0]["lr"] = rate * haste * min((step + 1) / 100, 1, (1 - step / total) / 0.7)
+            optimizer.param_groups[0]["lr"] = rate * haste * min((step + 1) / 100, 1, (total - step) / max(1, total - LATE))
             optimizer.step()
             optimizer.zero_grad()
         losses[name] = 0.97 * losses.get(name, loss.item()) + 0.03 * loss.item()
