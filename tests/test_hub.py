@@ -134,6 +134,11 @@ def test_a_broken_connection_gets_one_line(hub, model_folder, capsys):
     assert "arm-hf: error: team/arm: can't reach the Hub" in capsys.readouterr().err
 
 
+def test_push_uploads_a_bundled_model_only_by_name(hub, capsys):
+    assert main(["push", "team/x"]) == 1
+    assert "--model" in capsys.readouterr().err and not hub.repositories
+
+
 def test_push_takes_one_thing(hub, capsys):
     assert main(["push", "team/x", "--dataset", "a", "--glossary", "b"]) == 1
     assert "only one" in capsys.readouterr().err and not hub.repositories

@@ -115,7 +115,7 @@ class Lessons:
     def new_topic(self, earlier: Example, new: Example) -> list[Example]:
         """After `earlier`, whose `wrong` replies are on its subject too, the user asks `new` or wants another try."""
         start = [*(text for _, text in earlier.context[-3:]), earlier.reply]
-        moved = self._say("{solved} {bridge} {text}", text=new.context[-1][1])
+        moved = self._say("{solved} {bridge} {text}|{solved} {bridge} {text}|{text}", text=new.context[-1][1])
         examples = [example([*start, moved, new.reply], [earlier.reply, *earlier.wrong[:1]])]
         if earlier.wrong and random.random() < 0.3:
             examples.append(example([*start, self._say("{unsolved}"), earlier.wrong[0]]))

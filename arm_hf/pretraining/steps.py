@@ -98,8 +98,12 @@ class Steps:
 
     def descriptions(self) -> Tensor:
         """Any questions against the descriptions that come nearest to them, behind invented names."""
-        questions = random.sample(self.material.questions, 48) + [t["question"] for t in random.sample(self.material.tools, 16)]
-        pool = random.sample(self.material.texts["commands"], 500) + random.sample(self.material.texts["tools"][::2], 1000)
+        questions = random.sample(self.material.questions, 48) + [
+            t["question"] for t in random.sample(self.material.tools, 16)
+        ]
+        pool = random.sample(self.material.texts["commands"], 500) + random.sample(
+            self.material.texts["tools"][::2], 1000
+        )
         nearest = (self._encoded(questions) @ self._encoded(pool).T).argmax(1)
         return self._as_encoder(questions, [pool[row] for row in nearest.unique()], disguised=0.9)
 

@@ -38,7 +38,7 @@ def device_flag(parser: ArgumentParser) -> None:
 
 def model_flags(parser: ArgumentParser) -> None:
     device_flag(parser)
-    parser.add_argument("--model", help="a folder or a Hub id (default: the bundled arm-ubuntu)")
+    parser.add_argument("--model", help="a folder, a Hub id, arm-ubuntu or arm-base (the default, except in push)")
     knowledge_flag(parser)
 
 

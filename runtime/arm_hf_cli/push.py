@@ -24,6 +24,8 @@ def run(args: Namespace) -> None:
     if sum(source is not None for source in (args.dataset, args.glossary, args.model or args.knowledge_file)) > 1:
         raise ValueError("a repository holds one thing; give only one of --model, --dataset and --glossary")
     if args.dataset is None and args.glossary is None:
+        if args.model is None:
+            raise ValueError("say what to upload: --model (a folder, arm-base or arm-ubuntu), --dataset or --glossary")
         model = open_model(args, with_torch=True)
         commit = model.push_to_hub(args.repo_id, private=not args.public, include_memory=args.include_memory)
     else:

@@ -17,7 +17,7 @@ CONFIG_FILE, WEIGHTS_FILE, GLOSSARY_FILE, CARD_FILE = "config.json", "model.safe
 TOKENIZER_FILE, TOKENIZER_CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
 SHARDS_FILE = f"{WEIGHTS_FILE}.index.json"
 MODELS = Path(__file__).with_name("models")
-BUNDLED = MODELS / "arm-ubuntu"  # the default
+BUNDLED = MODELS / "arm-base"  # the default
 
 
 def locate(source: str | os.PathLike | None, subfolder: str = "") -> Path | str:

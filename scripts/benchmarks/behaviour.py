@@ -1,6 +1,6 @@
 """How a model copes with the way people write: files of cases, emoji, echoes, a "no", and invented tools.
 
-    python scripts/benchmarks/behaviour.py DATA CASES [--model arm-base] [--split dev]
+    python scripts/benchmarks/behaviour.py DATA CASES [--model arm-ubuntu] [--split dev]
 
 DATA holds `ubuntu-irc/` and `star/`; CASES holds `behaviour/` and `shop/`. It trains twice by the default command, on
 the shop and on STAR's 300 chats. Only `test` with arm-base is recorded.
@@ -90,7 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("cases", type=Path)
-    parser.add_argument("--model", default="arm-base")
+    parser.add_argument("--model", choices=["arm-base", "arm-ubuntu"], default="arm-base")
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     args = parser.parse_args()
     model, ubuntu, star = arm_hf.load(args.model), args.data / "ubuntu-irc", args.data / "star"

@@ -96,7 +96,9 @@ def fit(model: RankerModel, steps: Steps, work: Path, total: int) -> float:
         nn.utils.clip_grad_norm_(optimizers[RATE].param_groups[0]["params"], 5.0 * weight)
         for rate, optimizer in optimizers.items():
             haste = 2 if rate == TABLE_RATE and step < VECTOR_STEPS else 1  # the table has far to go from Linux
-            optimizer.param_groups[0]["lr"] = rate * haste * min((step + 1) / 100, 1, (total - step) / max(1, total - LATE))
+            optimizer.param_groups[0]["lr"] = (
+                rate * haste * min((step + 1) / 100, 1, (total - step) / max(1, total - LATE))
+            )
             optimizer.step()
             optimizer.zero_grad()
         losses[name] = 0.97 * losses.get(name, loss.item()) + 0.03 * loss.item()
