@@ -42,7 +42,7 @@ def match_replies(logged: Sequence[str], approved: Sequence[str]) -> list[int | 
     Placeholders (`{name}`, `{{name}}`, `[NAME]`, `<name>`) may be filled in. Case, punctuation, a greeting, a sign-off
     and a typo or two don't matter. Exact text always wins.
     """
-    matcher = _Matcher(approved)
+    matcher = Matcher(approved)
     matches = {text: matcher.match(text) for text in set(logged)}
     return [matches[text] for text in logged]
 
@@ -58,11 +58,13 @@ class _Template:
         self.required = set("".join(self.runs).split())
         self.length = sum(run.count(" ") for run in self.runs)
         self.typos = 1 if self.length < 8 else 2
+        # A filled-in value may be about as long as the fixed text: the less is fixed, the less a match proves.
+        self.longest_value = max(3, self.length * 3 // 2 - 2)
+        self.longest = self.length + (len(runs) - 1) * self.longest_value + 8  # with two names and mistyped fillers
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        # A filled-in value may be about as long as the fixed text: the less is fixed, the less a match proves.
-        value = rf"(?!not )(?:\S+ ){{1,{max(3, self.length * 3 // 2 - 2)}}}"
+        value = rf"(?!not )(?:\S+ ){{1,{self.longest_value}}}"
         first, *middle = self.runs
         last = [value + middle.pop()] if middle else []
         # Atomic groups keep a failing match from trying every way to fill every placeholder.
@@ -72,7 +74,7 @@ class _Template:
     def fits(self, words: list[str], unknown: set[str]) -> bool:
         """Whether `words` are this reply. Only `unknown` words can be typos."""
         missing = self.words.difference(words)
-        if len(missing & self.required) > self.typos:
+        if not all(any(_is_typo(word, right) for word in unknown) for right in missing & self.required):
             return False
         fixes = {word: right for word in sorted(unknown) for right in sorted(self.words) if _is_typo(word, right)}
         fixes |= {word: right for word in fixes for right in sorted(missing) if _is_typo(word, right)}
@@ -86,7 +88,9 @@ class _Template:
         return False
 
 
-class _Matcher:
+class Matcher:
+    """`match_replies`, one text at a time."""
+
     def __init__(self, approved: Sequence[str]) -> None:
         self.exact = {text: index for index, text in reversed(list(enumerate(approved)))}
         # Logs lose their signatures when they are read, and an approved reply may have one.
@@ -105,19 +109,32 @@ class _Matcher:
     def match(self, text: str) -> int | None:
         if text in self.exact:
             return self.exact[text]
-        if not (words := words_of(text)):
-            return None
-        fitting = self.by_letters.get(_letters(words))
-        if not fitting:
-            present = set(words)
-            unknown = {word for word in present if word not in self.uses and word.isalpha()} - NEGATIONS
-            nearby = set(chain.from_iterable(self.by_rare_word.get(word, ()) for word in present))
-            nearby = {template for template in nearby if len(template.required - present) <= len(unknown)}
-            fitting = [template for template in nearby if template.fits(words, unknown)]
+        fitting = self._fitting(text)
         if not fitting and (body := text.rpartition("\n\n")[0].strip()) and text.count("\n\n") <= _MAX_PARAGRAPHS:
             return self.match(body)  # a footer, or a signature that was not recognised
         best = max(fitting, key=lambda one: (one.length, fuzz.ratio(text, one.text), -one.index), default=None)
         return best.index if best else None
+
+    def fitting(self, text: str) -> list[int]:
+        """Every approved reply that the text could have been made from."""
+        return [template.index for template in self._fitting(text, every=True)]
+
+    def _fitting(self, text: str, every: bool = False) -> list[_Template]:
+        if not (words := words_of(text)):
+            return []
+        same = self.by_letters.get(_letters(words), [])
+        if same and not every:
+            return same
+        present = set(words)
+        unknown = {word for word in present if word not in self.uses and word.isalpha()} - NEGATIONS
+        nearby = set(chain.from_iterable(self.by_rare_word.get(word, ()) for word in present))
+        length = _sentence(words).count(" ")
+        nearby = {
+            one
+            for one in nearby
+            if length <= one.longest and len(one.required - present) <= min(len(unknown), one.typos)
+        }
+        return same + [template for template in nearby if template.fits(words, unknown)]
 
 
 def words_of(text: str) -> list[str]:

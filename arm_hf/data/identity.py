@@ -21,6 +21,15 @@ _MIN_LIKENESS, _MIN_LEAD = 0.6, 0.1  # the share of words in common, and its lea
 _MAX_PAIRS = 20_000_000  # of texts to compare
 
 
+def sent_in(record: Mapping[str, Any], opening: bool = False) -> list[Sent]:
+    """The replies in a row of `load_conversations`. One that opens the chat counts only with `opening`."""
+    if "answers" in record:
+        return [(text, "") for text in record["answers"]]
+    messages = record["messages"]
+    pairs = list(zip(messages, record.get("macro_ids") or [""] * len(messages), strict=True))[not opening :]
+    return [(message["content"], macro) for message, macro in pairs if message["role"] == "assistant"]
+
+
 def identify(sent: Sequence[Sent], replies: Sequence[str | Mapping[str, Any]]) -> dict[str, str]:
     """The approved text for each logged text that has one. `sent` is in the log's order."""
     approved = [reply if isinstance(reply, str) else reply["text"] for reply in replies]

@@ -35,6 +35,7 @@ _FORMAL = (
     r"|yours (?:faithfully|truly))"
 )
 _SIGN_OFF = re.compile(
+    r"(?!/)"  # a Swede's /name looks like a path
     rf"(?:{_FORMAL}|(?:many )?thank(?:s| you)(?: again| in advance| so much)?(?:(?: and| &|,) (?:\w+ )?regards)?"
     r"|regards|rgds|br|cheers|warmly|yours|respectfully|take care|talk soon|have a \w+ (?:day|week|weekend)"
     rf"|с уважением|atenciosamente|{_patterns('signatures').replace(',', '')})(?:[,.!，]* *$|[,，] *(?P<name>.+))",
@@ -214,7 +215,9 @@ def _is_signature(lines: list[str], start: int, end: int) -> bool:
 def _is_name(line: str) -> bool:
     """Whether the line opens with a name, as "Robin", "The Example Team" and "Sam Lee | Support" do."""
     name = re.split(r"[,|·•(]| [-–—/] ", _PLACEHOLDER.sub("Name", line))[0]
-    plain = 0 < len(name.split()) <= 6 and not re.search(r"[\d?!:@]", name) and not name[0].islower()
+    plain = (
+        0 < len(name.split()) <= 6 and not re.search(r"[\d?!:@/]", name) and name[0].isalpha() and not name[0].islower()
+    )
     return plain and all(not word[0].islower() or word in _LINKS for word in name.split()) and _is_label(line)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from datasets import Dataset
 
 from arm_hf.data.conversations import load_conversations
-from arm_hf.data.identity import identify, report
+from arm_hf.data.identity import identify, report, sent_in
 from arm_runtime.bank.reply import texts_of
 from arm_runtime.readers.files import located
 from arm_runtime.readers.replies import read_replies
@@ -43,18 +43,10 @@ def examples_in(record: Mapping[str, Any], approved: Mapping[str, str]) -> list[
 
 def match_approved(conversations: Dataset, replies: Sequence[str | Mapping[str, Any]]) -> dict[str, str]:
     """The text of the approved reply that each logged one stands for, where there is one. Reports the others."""
-    sent = [pair for record in conversations for pair in _sent(record)]
+    sent = [pair for record in conversations for pair in sent_in(record)]
     found = identify(sent, replies)
     report((text for text, _ in sent), found)
     return found
-
-
-def _sent(record: Mapping[str, Any]) -> list[tuple[str, str]]:
-    if "answers" in record:
-        return [(text, "") for text in record["answers"]]
-    messages = record["messages"]
-    pairs = zip(messages, record.get("macro_ids") or [""] * len(messages), strict=True)
-    return [(message["content"], macro) for message, macro in list(pairs)[1:] if message["role"] == "assistant"]
 
 
 def load_examples(

@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-_COMMANDS = ("rank", "index", "train", "evaluate", "compare", "submit", "explain", "serve", "demo", "push")
+_COMMANDS = ("rank", "index", "mine", "train", "evaluate", "compare", "submit", "explain", "serve", "demo", "push")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -13,6 +13,7 @@ _VOID = {"br", "hr", "img", "meta", "link"}
 _TAG = re.compile(r"<(/?)(!doctype|[a-z][a-z0-9:]*)(?:\s[^<>]*)?/?>", re.IGNORECASE)
 _STRAY = re.compile(rf"(?!{_TAG.pattern}|<!--|<!\[(?:if|endif)\b|<\?xml)<", re.IGNORECASE)
 _BREAK = re.compile(r"[^\s\"'(]<br ?/?>|<br ?/?>[\w<\n]", re.IGNORECASE)
+_SPOKEN_OF = re.compile(r"\A[^<]*\w <(?:div|table|section|h\d)\b", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:[a-z]{2,8}|#\d{1,6}|#x[\da-f]{1,5});", re.IGNORECASE)
 _SLACK_LINK = re.compile(r"<(?:https?://|mailto:|tel:|[#@!])[^\s<>|]+\|([^<>]+)>|<(https?://[^\s<>|]+)>")
 # How mail programs label the thread below a reply, and the sender's signature.
@@ -33,7 +34,13 @@ def is_html(text: str) -> bool:
         return True
     tags = [(closing, name.lower()) for closing, name in _TAG.findall(text)]
     opened, closed = ({name for closing, name in tags if closing == mark} for mark in ("", "/"))
-    if "`" in text or opened & _UNSEEN or (opened & _INLINE) - _VOID - closed:
+    if (
+        "`" in text
+        or opened & _UNSEEN
+        or closed - opened - _VOID
+        or _SPOKEN_OF.search(text)
+        or (opened & _INLINE) - _VOID - closed
+    ):
         return False
     return bool(opened & closed & (_BLOCKS | _INLINE) or _BREAK.search(text))
 
