@@ -194,7 +194,7 @@ def matches(sent, replies):
 
 def test_a_macros_id_outlives_its_wording(caplog):
     caplog.set_level(logging.INFO, "arm_hf")
-    sent = [("Try some grease", 7), ("Try some grease", 7), ("Hi Ida, try some grease!", ""), ("Ring it", 99)]
+    sent = [("Try some grease", 7.0), ("Try some grease", 7.0), ("Hi Ida, try some grease!", ""), ("Ring it", 99)]
     found = matches([*sent, *[("Who knows", "")] * 2], [{"id": 7, "text": REPLY}, {"id": 8, "text": "Ring it"}])
     assert found == {"Try some grease": REPLY, "Hi Ida, try some grease!": REPLY, "Ring it": "Ring it"}
     assert "2 of 6 logged replies match no approved reply" in caplog.text and "2  'Who knows'" in caplog.text

@@ -17,6 +17,8 @@ PLAIN = [
     ("IsExternallyVisible", True, False, True),
     ("Customer Facing", "Yes", "No", "Yes"),
     ("agents_only", False, True, False),
+    ("part_type", "comment", "note_and_close", "comment"),
+    ("CUSTOMERVISIBLE", 1, 0, 1),
     ("ISPRIVATE", 0, 1, 0),
     ("whisper", None, True, None),
     ("is_draft", False, True, False),
@@ -52,6 +54,8 @@ DOUBTFUL = [
     ("status", "received", "pending", "sent"),
     ("scope", "all", "agent", "all"),
     ("labels", None, "Agents only", None),
+    ("category", "message", "memo", "message"),
+    ("entry_type", "posting", "posting", "email"),
     ("sent_at", AT, None, AT),
     ("sent_datetime", AT, None, AT),
     ("public", "x", None, "x"),
@@ -66,6 +70,9 @@ OPAQUE = [
     ("x_flag", 0, 0, 1),
     ("x_flag", None, None, True),
     ("x_flag", None, True, None),
+    ("category", 1, 2, 3),
+    ("is_team", 0, 1, 0),
+    ("reply_to_customer", 0, 0, 1),
     ("kind", "A", "B", "C"),
     ("visibility", 0, 1, 0),
     ("not_public", False, True, False),
@@ -184,11 +191,14 @@ def test_marks_in_the_role_and_the_text(note):
 USUAL = {
     "channel": ["email", "chat", "phone"],
     "priority": [1, 2, 3],
-    "status": ["new", "waiting on customer", "escalated"],
+    "status": ["new", "waiting on customer", "forwarded to the repair team"],
     "Ticket Type": ["question", "incident", "problem"],
     "id": [1, 2, 3],
     "agent_name": [None, "Uma", "Lars"],
     "Author Email": ["ida@home.example", "uma@bells.example", "lars@bells.example"],
+    "MESSAGEID": [1, 2, 3],
+    "agentname": [None, "Uma", "Lars"],
+    "in_reply_to": [None, 1, 2],
     "assignee": [None, "Uma", "Lars"],
     "assigned_to": [None, "Uma", "Lars"],
     "group": ["Tier 1", "Tier 1", "Repairs"],
@@ -220,6 +230,13 @@ def test_usual_columns_need_no_flag_though_they_change_within_a_ticket(shape):
     else:
         path = write_json("log.json", [{"id": 4, "status": "open", "messages": rows}])
     assert texts(path) == [[ASK, f"One moment. {REPLY}"]]
+
+
+@pytest.mark.parametrize("mark", [{"private_ids": [1]}, {"internal": [False, True, False]}])
+def test_a_conversation_that_lists_its_notes(mark):
+    messages = [{"role": role, "content": text} for role, text in TURNS]
+    path = write_json("log.json", [{"messages": messages, **mark}, {"messages": messages[::2]}])
+    assert texts(path, suggested(path, {})) == [[ASK, REPLY]]
 
 
 def test_a_customers_direct_message_is_no_note():

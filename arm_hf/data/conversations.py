@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def load_conversations(
     """
     names = folded(mapping)
     shapes = Shapes(names)
-    origin = resolve(source) if isinstance(source, str | os.PathLike) else None
+    origin = resolve(source) if isinstance(source, str | Path) else None
     if origin is None:
         source, records = FRAME, frame_records(source)
     elif isinstance(origin, Dataset):
@@ -66,7 +66,9 @@ def load_conversations(
     if answers_file:
         raise ValueError(f"{source}: not a DSTC7 file, so it takes no answers file")
     if shapes.is_message(first[1]):
-        dataset = Dataset.from_list(ticket_rows(str(source), records, names), features=_LOG_FEATURES)
+        rows = ticket_rows(str(source), records, names)
+        batches = iter(lambda: list(islice(rows, 10_000)), [])
+        dataset = datasets.concatenate_datasets([Dataset.from_list(batch, _LOG_FEATURES) for batch in batches])
     else:
         dataset = _build(partial(chat_rows, str(source), records, names), _LOG_FEATURES, origin, names)
     has_macros = any(len(chunk.flatten()) for chunk in dataset.data["macro_ids"].chunks)

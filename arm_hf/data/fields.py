@@ -50,7 +50,7 @@ _ORDINARY = _set(
     " tier segment version model score rating csat nps satisfaction feedback count length words chars tokens size"
     " duration seconds secs sec minutes mins hours ms latency sla cc bcc attachment format weight confidence reason"
     " resolution disposition role speaker ticket case conversation thread session macro template amount price cost"
-    " currency emails users"
+    " currency emails users act acts slots entities domain service priorität priorité prioridad betreff sprache"
 )
 _HARMLESS_FLAGS = _set(
     "attachment attachments read unread edited html sla breached first last escalated resolved solved closed reopened"
@@ -78,6 +78,7 @@ USUAL_KINDS = (
         " hold onhold active solved resolved close closed snoozed reopened normal regular default standard"
     )
 )
+_KNOWN = _HIDING | _SHOWING | _SENDING | _HINTS | _NEUTRAL | _CONCERNS | _KINDS | _ORDINARY | {"status", "channel"}
 _STAFF_ONLY = re.compile(r"(?:agents?|staff|team|admins?)[ _-]?only|light[ _-]?agent", re.IGNORECASE)
 _MENTION = re.compile("|".join([_STAFF_ONLY.pattern, *sorted(_HIDING)]), re.IGNORECASE)
 _NO_CATEGORY = re.compile(r"\d{4}|\d[.:]\d|@|://|.{41}|\n")
@@ -102,10 +103,12 @@ class Use(Enum):
 def parts_of(name: str) -> tuple[str, ...]:
     """The words of `isPublic`, `IS_PUBLIC` or `ispublic`."""
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-    glued = (re.fullmatch(r"(is|internal|private|message|agents?|staff)(\w{4,})", word) for word in words)
-    known = _HIDING | _SHOWING | _SENDING | _KINDS | {"only", "comment"}
-    parts = (pair.groups() if pair and pair[2] in known else [word] for word, pair in zip(words, glued, strict=True))
-    return tuple(word for part in parts for word in part)
+    return tuple(part for word in words for part in _unglued(word))
+
+
+def _unglued(word: str) -> tuple[str, ...]:
+    cuts = () if word in _KNOWN or len(word) > 30 else range(2, len(word) - 1)
+    return next(((word[:cut], word[cut:]) for cut in cuts if word[:cut] in _KNOWN and word[cut:] in _KNOWN), (word,))
 
 
 @lru_cache(maxsize=4096)
@@ -134,13 +137,14 @@ def use_of(name: str) -> Use:
     if {"to", "for", "recipient", "recipients", "addressee"} & words:
         return (
             Use.ORDINARY
-            if {"assigned", "escalated", "transferred", "reply", "time", "reason"} & words
+            if {"assigned", "escalated", "transferred", "time", "reason"} & words
+            or ("reply" in path[-3:-1] and path[-1] != "customer")
             else Use.RECIPIENT
         )
     head = next((word for word in reversed(leaf) if word not in ("id", "name", "value", "code")), "id")
     if head in _KINDS or (head == "status" and {"message", "delivery", "send", "comment"} & words):
         return Use.ROUTE if _OWNERS & words else Use.KIND
-    if head in ("channel", "status", "medium", "folder"):
+    if head in ("channel", "status", "medium", "folder", "kanal", "canal", "statut", "estado"):
         return Use.ROUTE
     if path[-1] in _UNREAD:
         return Use.UNREAD
@@ -153,7 +157,10 @@ def category(name: str, value: Any) -> str:
     if use is Use.UNREAD or text.casefold() in ("", "null", "none", "nan"):
         return EMPTY
     if use is Use.ORDINARY:
-        if text.casefold() in _BOOLEAN and not _HARMLESS_FLAGS.intersection(parts_of(name)):
+        words = parts_of(name)
+        is_flag = text.casefold() in (YES | NO if words[0] in ("is", "has", "was") else _BOOLEAN)
+        is_kind = words[-1] in ("category", "label") and len(text) < 40 and (text.isdigit() or hints(text))
+        if is_kind or (is_flag and not _HARMLESS_FLAGS.intersection(words)):
             return text.casefold()
         return _mention(text) or EMPTY
     if use is Use.RECIPIENT:
@@ -194,15 +201,15 @@ def hides(use: Use, value: str) -> bool:
     return bool(own and own <= _HIDING) or (use is Use.KIND and words[0] in _HIDING)
 
 
-def hints(value: str, role: bool = False) -> bool:
-    """Whether some help desk could mean a note or a draft by this value. As a `role`, "staff" is no such value."""
-    words = set(parts_of(value)) - (_STAFF if role else set())
+def hints(value: str, routing: bool = True) -> bool:
+    """Whether some help desk could mean a note or a draft by this value. Without `routing`, "team" is no such value."""
+    words = set(parts_of(value)) - (set() if routing else _STAFF | {"forwarded"})
     return bool(words & (_HIDING | _HINTS) or (words & _NEGATING and words & (_SHOWING | _SENDING)))
 
 
 def flattened(record: dict[str, Any], prefix: str = "", depth: int = 0) -> dict[str, Any]:
     """Nested objects as fields named `via.channel`. Lists stay whole."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, value in record.items():
         if isinstance(value, dict) and depth < 8:
             fields |= flattened(value, f"{prefix}{name}.", depth + 1)

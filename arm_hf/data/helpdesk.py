@@ -65,8 +65,8 @@ def _holds_objects(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
-def ticket_rows(source: str, records: Iterable[Record], mapping: Mapping[str, str]) -> list[dict[str, Any]]:
-    """One conversation a ticket, from one message a record, in order of time."""
+def ticket_rows(source: str, records: Iterable[Record], mapping: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    """One conversation a ticket, from one message a record. A file that is in doubt raises after its last row."""
     reader, columns, tickets = MessageReader(source, mapping, nested=False), Shapes(mapping).flat, defaultdict(list)
     for place, record in records:
         with located(place):
@@ -82,11 +82,14 @@ def ticket_rows(source: str, records: Iterable[Record], mapping: Mapping[str, st
         ordered = _by_time(ordered) if timed else ordered
     except ValueError as error:
         problem = error  # a message without a time may be a draft, and that error has the remedy
-    rows = [{"id": key, "group": key, **reader.turns(entries)} for key, entries in zip(tickets, ordered, strict=True)]
+    keys = list(tickets)
+    del tickets
+    for key, entries in zip(keys, ordered, strict=True):
+        yield {"id": key, "group": key, **reader.turns(entries)}
+        entries.clear()
     reader.finish(", ordered by time" if timed else ", in file order")
     if problem:
         raise problem
-    return rows
 
 
 def chat_rows(source: str, records: Iterable[Record], mapping: Mapping[str, str]) -> Iterator[dict[str, Any]]:

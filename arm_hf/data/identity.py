@@ -62,12 +62,17 @@ def _by_text(logged: Iterable[str], wordings: Mapping[str, str]) -> dict[str, st
 
 def _by_macro(sent: Sequence[Sent], replies: Sequence[Any], by_text: Mapping[str, str]) -> dict[str, str]:
     named = [reply for reply in reversed(replies) if not isinstance(reply, str)]
-    macros = {str(reply[key]).strip(): reply["text"] for key in ("title", "id") for reply in named if key in reply}
-    votes: dict[str, Counter[str]] = {text: Counter() for text, macro in sent if macro and macro in macros}
+    macros = {_key(reply[key]): reply["text"] for key in ("title", "id") for reply in named if key in reply}
+    votes: dict[str, Counter[str]] = {text: Counter() for text, macro in sent if macro and _key(macro) in macros}
     for text, macro in sent:
-        if text in votes and (right := macros.get(macro) or by_text.get(text)):
+        if text in votes and (right := macros.get(_key(macro)) or by_text.get(text)):
             votes[text][right] += 1
     return {text: counts.most_common(1)[0][0] for text, counts in votes.items()}
+
+
+def _key(macro: object) -> str:
+    """A column of numbers with gaps is often exported with 7 as 7.0."""
+    return str(macro).strip().removesuffix(".0")
 
 
 def _earlier_wordings(logged: Sequence[str], found: Mapping[str, str], approved: Sequence[str]) -> dict[str, str]:
@@ -75,7 +80,8 @@ def _earlier_wordings(logged: Sequence[str], found: Mapping[str, str], approved:
 
     The second test is what tells an edit from a sibling: "more flights" is sent beside "more hotels", not before it.
     """
-    rights, turns, used = list(dict.fromkeys(approved)), defaultdict(list), defaultdict(list)
+    rights = list(dict.fromkeys(approved))
+    turns, used = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
     for number, text in enumerate(logged):
         (used[found[text]] if text in found else turns[text]).append(number)
     wordings = [words_of(PLACEHOLDER.sub(" ", text)) for text in rights]
@@ -91,7 +97,7 @@ def _earlier_wordings(logged: Sequence[str], found: Mapping[str, str], approved:
         if likeness[row, best] - likeness[row, second] >= _MIN_LEAD and len(new) > 3 and not _is_reversed(old, new):
             # Filled-in values differ from turn to turn, but the words that the edit added don't.
             edits[best, frozenset(new - old or old - new)].append(texts[row])
-    edited = {}
+    edited: dict[str, str] = {}
     for (best, _), group in edits.items():
         before, after = [number for text in group for number in turns[text]], used[rights[best]]
         if len(before) >= _MIN_USES and (not after or max(before) < after[0] or min(before) > after[-1]):

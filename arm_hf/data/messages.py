@@ -98,7 +98,7 @@ class MessageReader:
         if not text.strip() or (not written and role is None and _is_event(rest)):
             self._others += 1
             return None
-        if role is None and hints(written, role=True):
+        if role is None and hints(written, routing=False):
             raise ValueError(
                 f"unknown role {quoted(written)}; add --map {shlex.quote(f'{written}=note')} to leave it out "
                 "(only if customers saw them, write assistant or user in place of note)"
@@ -122,7 +122,19 @@ class MessageReader:
 
     def is_hidden(self, conversation: Mapping[str, Any]) -> bool:
         """Whether a conversation's own fields mark all of it as private."""
-        own = {name: value for name, value in conversation.items() if "." not in name and not isinstance(value, list)}
+        own: dict[str, Any] = {}
+        for name, value in conversation.items():
+            if not isinstance(value, list):
+                own |= {} if "." in name or name in ("source", "origin") else {name: value}
+            elif value and isinstance(value[0], int) and use_of(name) in (Use.HIDES, Use.SHOWS, Use.AUDIENCE):
+                if self._mapping.get(fold(name)) == "note":
+                    self._notes.left_out[f"{name} is filled"] += 1
+                    return True
+                if self._mapping.get(fold(name)) != "ignore":
+                    raise ValueError(
+                        f"{quoted(name)} could say which messages are notes; mark those in the messages themselves, "
+                        f"or leave such conversations out with --map {shlex.quote(f'{name}=note')}"
+                    )
         return self._notes.marks(own, by_agent=False) is None
 
     def turns(self, entries: Sequence[Entry]) -> dict[str, list]:
@@ -177,7 +189,7 @@ class MessageReader:
             return "user" if (key in YES) == (column in map(fold, _INCOMING)) else "assistant"
         if customers and column == "authorid" and written:
             return "user" if written in customers else "assistant"
-        if hides(Use.KIND, written) or hints(written, role=True) or not written:
+        if hides(Use.KIND, written) or hints(written, routing=False) or not written:
             return None
         return _DIRECTIONS.get(key) or role_of(mapping.get("*", ""), {})
 

@@ -68,6 +68,7 @@ class NoteFilter:
         self.left_out: Counter[str] = Counter()
         self._mapping, self._agent_messages = mapping, 0
         self._fields: dict[str, _Field] = defaultdict(_Field)
+        self._shared: dict[tuple, Marks] = {}
         self._needed = [key.removesuffix(EMPTY) for key, to in mapping.items() if key.endswith(EMPTY) and to == "note"]
 
     def marks(self, fields: Mapping[str, Any], by_agent: bool, text: str = "") -> Marks | None:
@@ -86,16 +87,19 @@ class NoteFilter:
         if by_agent and _LABELLED.match(text):
             self.left_out["the text says so"] += 1
             return None
-        if not by_agent and fields:
+        if not by_agent and any(use_of(name) is Use.RECIPIENT for name in fields):
             marks[_ADDRESSES] = " ".join(
                 str(value).casefold()
                 for name, value in fields.items()
                 if "@" in str(value) and use_of(name) is Use.ORDINARY and not _NOT_THE_SENDER.search(name)
             )
-        return marks
+        if len(self._shared) > 10_000:
+            self._shared.clear()
+        return self._shared.setdefault(tuple(marks.items()), marks)  # a million rows have few different marks
 
     def visible(self, messages: Sequence[Marked]) -> list[bool]:
         """Which of one conversation's remaining messages to keep."""
+        messages = [Marked(place, by_agent, dict(marks)) for place, by_agent, marks in messages]
         addresses = " ".join(message.marks.pop(_ADDRESSES, "") for message in messages)
         names = dict.fromkeys(name for message in messages for name in message.marks)
         kept = [True] * len(messages)
@@ -149,7 +153,8 @@ class NoteFilter:
             always = use is not Use.SENDS and parts_of(name)[-1:] not in (("note",), ("notes",))
             return [v for v in unsettled if splits or (always and (seen.varies or v not in (EMPTY, FILLED)))]
         unsettled = [value for value in unsettled if fold(value) not in SEEN]
-        hinted = [value for value in unsettled if hints(value) and value not in seen.customers]
+        routing = "status" not in parts_of(name)  # a ticket may well be "with the team"
+        hinted = [value for value in unsettled if hints(value, routing) and value not in seen.customers]
         if use in (Use.ROUTE, Use.KIND) and {"sent", "published"}.intersection(values):
             # This is the state of the message, not of the ticket, so "pending" may never have gone out.
             return [
@@ -165,9 +170,11 @@ class NoteFilter:
         if use is Use.KIND:
             # Customers write no notes, so their kind is safe, unless the agents' replies are of another one.
             replies = any(fold(value) in USUAL_KINDS for value in values)
-            shared = {value for value in seen.customers if not (replies and (hints(value) or value == EMPTY))}
+            shared = set() if replies and seen.varies else seen.customers
+            if fold(name) == "parttype":  # Intercom's word for a reply
+                unsettled = [value for value in unsettled if value != "comment"]
             return [value for value in unsettled if value in hinted or (splits and value not in shared)]
-        if use is Use.ORDINARY and not (YES | NO).intersection([*values, *seen.customers]):
+        if use is Use.ORDINARY and not any(v in YES | NO or v.isdigit() for v in [*values, *seen.customers]):
             return hinted if splits else []
         if use is Use.RECIPIENT:
             flagged = any(self._use(other) in (Use.HIDES, Use.SHOWS) for other in self._fields)

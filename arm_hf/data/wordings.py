@@ -108,7 +108,8 @@ def framed(counts: Mapping[Wording, int]) -> dict[Wording, Wording]:
 def _frames(wording: Wording) -> set[Wording]:
     frames = set()
     for start in range(len(wording)):
-        for end in range(start + 1, min(start + _LONGEST_FILLER, len(wording)) + 1):
+        longest = _LONGEST_FILLER if start else 1  # several words that open a reply are a phrase, not a value
+        for end in range(start + 1, min(start + longest, len(wording)) + 1):
             if wording[end - 1] in NEGATIONS or len(wording) - end + start < _MIN_FRAME:
                 break
             if wording[start - 1 : start] != (SLOT,) != wording[end : end + 1]:
@@ -125,7 +126,7 @@ def _slot_text(values: Uses) -> str:
     separators, rows = max(shapes.items(), key=lambda shape: sum(len(groups) for _, groups in shape[1]))
     text = ""
     for number, separator in enumerate([*separators, ""]):
-        pieces = defaultdict(set)
+        pieces: dict[str, set[str]] = defaultdict(set)
         for cells, groups in rows:
             pieces[cells[number]].update(groups)
         text += _value_text(pieces) + separator

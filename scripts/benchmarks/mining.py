@@ -19,7 +19,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from arm_hf.evaluation.figures import record
+from arm_hf.evaluation.figures import report
 from arm_runtime.readers.files import json_records
 from arm_runtime.readers.replies import read_replies
 
@@ -83,8 +83,7 @@ def main(data: Path) -> None:
 
     others = itertools.chain.from_iterable(map(chats_in, sorted(data.glob("pretraining/*.jsonl.gz"))))
     figures.append({"Log": "STAR and the pre-training chats", **mined(itertools.chain(filled(star), others))[1]})
-    print(*figures, sep="\n")
-    record("mining", figures)
+    report("mining", figures)
 
 
 if __name__ == "__main__":
