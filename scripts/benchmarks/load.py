@@ -8,23 +8,29 @@ import argparse
 import json
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+from safetensors.numpy import load_file, save_file
 
 import arm_runtime
 from arm_hf.evaluation import figures
+from arm_runtime.checkpoint_format import WEIGHTS_FILE, locate
 from arm_runtime.ranker import Ranker
+from arm_runtime.server.feedback import Feedback
 
 TOLERANCE, TOP_K = 1e-5, 10
 WORDS = re.findall(
@@ -121,22 +127,61 @@ def load(server: psutil.Process, port: int, replies: list[str], clients: int, se
     return {"Requests a second": round(len(waits) / seconds), "Health, ms": milliseconds(health), "MB": max(memory)}
 
 
-def measure(args: argparse.Namespace, checkout: Path | None) -> dict[str, Any]:
-    draw = random.Random(0)
-    replies = [sentence(draw) for _ in range(100)]
+@contextmanager
+def serving(replies: list[str], *flags: str, checkout: Path | None = None) -> Iterator[tuple[psutil.Process, int]]:
+    """The server's process, which ends by SIGKILL, and its port."""
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "replies.txt")).write_text("\n".join(replies))
-        command = [sys.executable, "-m", "arm_hf_cli", "serve", "--port", "0", "--bank", f"test={path}"]
-        command += ["--model", args.model] if args.model else []
+        command = [sys.executable, "-m", "arm_hf_cli", "serve", "--port", "0", "--bank", f"test={path}", *flags]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=checkout) as server:
             try:
                 address = server.stdout and re.search(r":(\d+)", server.stdout.readline())
                 assert address, "the server did not start"
-                port = int(address[1])
-                added = {} if checkout else overhead(arm_runtime.load(args.model), port, replies, args.turns)
-                return load(psutil.Process(server.pid), port, replies, args.clients, args.seconds) | added
+                yield psutil.Process(server.pid), int(address[1])
             finally:
-                server.terminate()
+                server.kill()
+
+
+def measure(args: argparse.Namespace, replies: list[str], checkout: Path | None) -> dict[str, Any]:
+    with serving(replies, *(["--model", args.model] if args.model else []), checkout=checkout) as (server, port):
+        added = {} if checkout else overhead(arm_runtime.load(args.model), port, replies, args.turns)
+        return load(server, port, replies, args.clients, args.seconds) | added
+
+
+def learning(args: argparse.Namespace, replies: list[str], folder: Path) -> dict[str, Any]:
+    """Each client ranks and sends feedback. Halfway the weights change, and at the end the server is killed."""
+    model, store = shutil.copytree(locate(args.model), folder / "model"), folder / "feedback.db"
+    acknowledged, waits, killing = set[str](), list[float](), threading.Event()
+
+    def client(number: int) -> None:
+        draw, connection = random.Random(number), connect(port)
+        try:
+            while True:
+                request, start = {"messages": conversation(draw, 3), "bank": "test"}, time.perf_counter()
+                call(connection, "/rank", request | {"top_k": TOP_K})
+                waits.append(time.perf_counter() - start)
+                call(connection, "/feedback", request | {"reply": draw.choice(replies)})
+                acknowledged.add(json.dumps(request["messages"]))
+        except (HTTPException, OSError):
+            if not killing.is_set():
+                raise
+
+    flags = "--model", str(model), "--feedback_file", str(store)
+    with ThreadPoolExecutor(args.clients) as pool, serving(replies, *flags) as (_, port):
+        running, before = pool.map(client, range(args.clients)), call(connect(port), "/health")["model"]
+        time.sleep(args.seconds / 2)
+        save_file(
+            {name: weight * 0.99 for name, weight in load_file(model / WEIGHTS_FILE).items()}, model / WEIGHTS_FILE
+        )
+        time.sleep(args.seconds / 2)
+        swapped = call(connect(port), "/health")["model"]["fingerprint"] != before["fingerprint"]
+        killing.set()
+    list(running)
+    with closing(Feedback(store)) as feedback:
+        missing = acknowledged - {json.dumps(chat) for chat, _ in feedback.examples("test")}
+    if missing or not swapped:
+        sys.exit(f"Acknowledged examples that are missing: {len(missing)}. The model was swapped: {swapped}")
+    return {"Examples acknowledged": len(acknowledged), "Missing": len(missing), "Ranking, ms": milliseconds(waits)}
 
 
 def main() -> None:
@@ -146,9 +191,14 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--turns", type=int, default=500, help="how many turns to time")
-    args = parser.parse_args()
-    rows = [{"Server": "`arm-hf serve`", **measure(args, None)}]
-    rows += [{"Server": args.against.name, **measure(args, args.against)}] if args.against else []
+    parser.add_argument("--learning", action="store_true", help="check feedback through a model swap and a kill")
+    args, draw = parser.parse_args(), random.Random(0)
+    replies = [sentence(draw) for _ in range(100)]
+    if args.learning:
+        with tempfile.TemporaryDirectory() as folder:
+            return figures.report("learning", [learning(args, replies, Path(folder))], keep=False)
+    rows = [{"Server": "`arm-hf serve`", **measure(args, replies, None)}]
+    rows += [{"Server": args.against.name, **measure(args, replies, args.against)}] if args.against else []
     figures.report("http", rows, keep=not args.model and args.clients == 32)
 
 
