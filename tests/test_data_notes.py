@@ -35,6 +35,8 @@ PLAIN = [
     ("state", "published", "hidden", "published"),
     ("element", "comments", "work_notes", "comments"),
     ("article_type", "email-external", "note-internal", "email-external"),
+    ("channel", "邮件", "内部备注", "邮件"),
+    ("status", None, "черновик", "отправлено"),
     ("via", {"channel": "web"}, {"channel": "note"}, {"channel": "web"}),
     ("metadata", {}, {"flags": {"private": True}}, {}),
     ("properties", [], [{"key": "sd.public.comment", "value": {"internal": True}}], []),
@@ -63,6 +65,14 @@ DOUBTFUL = [
     ("tags", None, ["vip", "internal"], None),
     ("subject", "Bell", "Internal: about the bell", "Re: Bell"),
     ("category", "question", "note", "answer"),
+    ("user_type", "customer", "light", "agent"),
+    ("channel", "email", None, "email"),
+    ("status", "open", "scheduled", "open"),
+    ("status", "open", "discarded", "open"),
+    ("type", "email", "call", "email"),
+    ("is_ai_draft", 0, 1, 0),
+    ("InternalAnalysisFlag", False, True, False),
+    ("tags", None, "not for customer", None),
     ("Vermerk", None, "intern", "extern"),
 ]
 OPAQUE = [
@@ -84,6 +94,10 @@ OPAQUE = [
     ("subtype_id", 1, 2, 3),
     ("deleted_at", None, AT, None),
     ("restricted_to_group", None, "Managers", None),
+    ("team", 0, 1, 0),
+    ("customer", 1, 0, 1),
+    ("ai_suggestion", 0, 1, 0),
+    ("headers", {}, {"X-Internal": "yes"}, {}),
     ("colour", "white", "yellow", "blue"),
     ("類型", "訊息", "備註", "回覆"),
 ]
@@ -217,6 +231,8 @@ USUAL = {
     "to": ["help@bells.example", "ida@home.example", "Ida <ida@home.example>"],
     "warehouse": ["north", "north", "north"],
     "notes": ["a regular, who is to be called back before noon"] * 3,
+    "sender_type": ["Contact", "AgentBot", "Admin"],
+    "team": [3, 3, 2],
     "sla_breached": [False, False, True],
 }
 

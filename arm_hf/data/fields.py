@@ -17,14 +17,17 @@ _BOOLEAN = _set("true false yes no y n t f")
 _HIDING = _set(
     "note notes internal internally private privately draft drafts whisper whispered hidden hide confidential secret"
     " restricted unsent unpublished invisible stealth deleted worknote worknotes intern interne interna interno privat"
-    " privé privée privado privada notiz nota notitie entwurf brouillon borrador rascunho"
+    " privé privée privado privada notiz nota notitie entwurf brouillon borrador rascunho bozza notatka szkic utkast"
+    " заметка черновик внутренний внутренняя приватный скрытый"
+    " 内部 內部 备注 備註 内部备注 內部備註 草稿 メモ 社内メモ 下書き 메모 비공개"
 )
 _SHOWING = _set("public publicly published publish visible external externally show shown facing öffentlich")
 _SENDING = _set("sent send delivered emailed notified notify")
 _STAFF = _set("agents staff team teams teammates admins employees operators colleagues moderators backoffice office")
 _HINTS = _STAFF | _set(
     "comment comments commentary memo remark annotation aside side mention only forward forwarded fwd approval"
-    " unapproved suggestion suggested consult coaching barge discussion log analysis reasoning thinking"
+    " unapproved suggestion suggested consult coaching barge discussion log analysis reasoning thinking noted"
+    " drafted autosaved discarded scheduled queued outbox unreviewed withheld suppressed"
 )
 _NEUTRAL = _set(
     "is was a as to for from in on by the customer customers client clients requester end user users portal comment"
@@ -33,13 +36,15 @@ _NEUTRAL = _set(
 _NEGATING = _set("not non no never un")
 _CONCERNS = _set(
     "visibility audience privacy access scope permission permissions confidentiality sensitivity sensitive shared share"
-    " see seen viewable readable display displayed exposure only acl security"
+    " see seen viewable readable display displayed exposure only acl security suggestion suggested unapproved"
 )
 _KINDS = _set("type subtype kind state source via origin mode class element action event activity direction typ art")
 _OWNERS = _set(
     "ticket case issue customer requester contact account user author sender agent assignee content mime media file"
     " device product order request problem plan created from browser channel"
 )
+_AUTHORS = _set("user author sender agent")
+_PEOPLE = _set("customer client user contact agent team group")  # alone as a name, with 0 and 1, these are flags
 _ORDINARY = _set(
     "id ids uuid guid key ref reference number no nr num index idx seq sequence position order turn row unnamed at on"
     " date time datetime timestamp ts created updated modified day week month year hour timezone name username email"
@@ -72,14 +77,19 @@ USUAL_KINDS = (
     SEEN
     | DELIVERY
     | _set(
-        "msg r user agent agentmessage bot assistant outgoing outbound out text plain html richtext outputtext"
+        "msg r user agent admin operator human agentmessage bot agentbot assistant outgoing outbound out"
+        " text plain html richtext outputtext"
         " email mail chat livechat web webform form widget portal api app mobile phone call voice sms whatsapp facebook"
         " messenger instagram twitter telegram image file attachment template quickreply macro new open pending waiting"
         " hold onhold active solved resolved close closed snoozed reopened normal regular default standard"
     )
 )
 _KNOWN = _HIDING | _SHOWING | _SENDING | _HINTS | _NEUTRAL | _CONCERNS | _KINDS | _ORDINARY | {"status", "channel"}
-_STAFF_ONLY = re.compile(r"(?:agents?|staff|team|admins?)[ _-]?only|light[ _-]?agent", re.IGNORECASE)
+CALLS = _set("call phone voice")  # as a message's type, the text is what the agent wrote down about the call
+_STAFF_ONLY = re.compile(
+    r"(?:agents?|staff|team|admins?)[ _-]?only|light[ _-]?agent|not[ _-]for[ _-]customers?|do[ _-]not[ _-]send",
+    re.IGNORECASE,
+)
 _MENTION = re.compile("|".join([_STAFF_ONLY.pattern, *sorted(_HIDING)]), re.IGNORECASE)
 _NO_CATEGORY = re.compile(r"\d{4}|\d[.:]\d|@|://|.{41}|\n")
 
@@ -120,6 +130,8 @@ def use_of(name: str) -> Use:
     words, own = set(path), set(leaf) - _NEUTRAL
     if not path:
         return Use.UNKNOWN
+    if path[0] == "headers":  # a mail's headers differ in every message, and matter only if named like `X-Internal`
+        return Use.AUDIENCE if words & _HIDING else Use.UNREAD
     if "." in name and _UNREAD.intersection(parts_of(name.partition(".")[0])) - {"body", "text"}:
         return Use.UNREAD
     if own and (own <= _HIDING or ("only" in leaf and own <= _STAFF | {"visible", "internal"} and own != {"visible"})):
@@ -143,7 +155,8 @@ def use_of(name: str) -> Use:
         )
     head = next((word for word in reversed(leaf) if word not in ("id", "name", "value", "code")), "id")
     if head in _KINDS or (head == "status" and {"message", "delivery", "send", "comment"} & words):
-        return Use.ROUTE if _OWNERS & words else Use.KIND
+        is_role = head == "type" and _OWNERS & words <= _AUTHORS  # some kinds of agent can write nothing but notes
+        return Use.ROUTE if _OWNERS & words and not is_role else Use.KIND
     if head in ("channel", "status", "medium", "folder", "kanal", "canal", "statut", "estado"):
         return Use.ROUTE
     if path[-1] in _UNREAD:
@@ -159,6 +172,7 @@ def category(name: str, value: Any) -> str:
     if use is Use.ORDINARY:
         words = parts_of(name)
         is_flag = text.casefold() in (YES | NO if words[0] in ("is", "has", "was") else _BOOLEAN)
+        is_flag = is_flag or (text in ("0", "1") and name.casefold() in _PEOPLE)
         is_kind = words[-1] in ("category", "label") and len(text) < 40 and (text.isdigit() or hints(text))
         if is_kind or (is_flag and not _HARMLESS_FLAGS.intersection(words)):
             return text.casefold()
@@ -199,6 +213,12 @@ def hides(use: Use, value: str) -> bool:
     if use in (Use.AUDIENCE, Use.RECIPIENT) and own and own <= _STAFF:
         return True
     return bool(own and own <= _HIDING) or (use is Use.KIND and words[0] in _HIDING)
+
+
+def is_cleared_by_no(name: str) -> bool:
+    """Whether the name, such as `is_ai_draft`, leaves open what true means, but not that false hides nothing."""
+    words = set(parts_of(name))
+    return bool(words & _HIDING) and not words & (_NEGATING | _SHOWING | _CONCERNS | _KINDS | {"id", "status"})
 
 
 def hints(value: str, routing: bool = True) -> bool:

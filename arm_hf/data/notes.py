@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from arm_hf.data.fields import (
+    CALLS,
     DELIVERY,
     EMPTY,
     FILLED,
@@ -25,6 +26,7 @@ from arm_hf.data.fields import (
     flattened,
     hides,
     hints,
+    is_cleared_by_no,
     parts_of,
     use_of,
 )
@@ -161,10 +163,15 @@ class NoteFilter:
                 value for value in unsettled if value not in DELIVERY | seen.customers and (splits or value in hinted)
             ]
         if use in (Use.ROUTE, Use.KIND):
-            unsettled = [value for value in unsettled if fold(value) not in USUAL_KINDS]
+            usual = USUAL_KINDS - CALLS if "type" in parts_of(name) else USUAL_KINDS
+            unsettled = [value for value in unsettled if fold(value) not in usual]
         if use is Use.ROUTE:
-            return hinted + [value for value in unsettled if splits and value == "private"]
+            # Where every customer's message came by some channel, an agent's that has none may have gone nowhere.
+            unrouted = fold(name) == "channel" and bool(seen.customers) and EMPTY not in seen.customers
+            return hinted + [v for v in unsettled if splits and (v == "private" or (v == EMPTY and unrouted))]
         if use is Use.AUDIENCE:
+            if is_cleared_by_no(self._name(name)):
+                unsettled = [value for value in unsettled if value not in NO]
             always = self._name(name).casefold() == "visibility"
             return [value for value in unsettled if splits or value in hinted or (always and value != EMPTY)]
         if use is Use.KIND:
@@ -220,7 +227,7 @@ def _leaves(fields: Mapping[str, Any], depth: int = 0) -> Iterator[tuple[str, An
                 value = FILLED
         if not isinstance(value, list | dict):
             yield name, value
-        elif depth < 8 and use_of(f"{name}.item") is not Use.UNREAD:
+        elif depth < 8 and use_of(f"{name}.private") is not Use.UNREAD:
             items = value if isinstance(value, list) else [value]
             if plain := [str(item) for item in items if not isinstance(item, dict)]:
                 yield name, ", ".join(plain)

@@ -178,7 +178,7 @@ class Checkpoint(PreTrainedModel):
                 Path(folder, CARD_FILE).write_text(text, "utf-8")
             if tags := [*(self.model_tags or ()), *([tags] if isinstance(tags, str) else tags or ())]:
                 card = ModelCard(text)
-                card.data.tags = list(dict.fromkeys([*(card.data.tags or ()), *tags]))
+                card.data["tags"] = list(dict.fromkeys([*(card.data.get("tags") or ()), *tags]))
                 card.save(Path(folder, CARD_FILE))
             if revision and not revision.startswith("refs/"):
                 api.create_branch(repo_id, branch=revision, exist_ok=True)

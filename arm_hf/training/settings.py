@@ -14,8 +14,8 @@ _DERIVED = {"format_version", "vocab_size", "score_scale", "score_bias", "calibr
 def check_settings(config_class: type[PreTrainedConfig], settings: dict[str, Any]) -> None:
     """A config takes any keyword and keeps it, so a mistyped one would change nothing."""
     closed = _DERIVED | {field.name for field in fields(PreTrainedConfig)}
-    defaults = {field.name: field.default for field in fields(config_class) if field.name not in closed}
-    defaults = {name: default for name, default in defaults.items() if isinstance(default, int | float)}
+    opened = [field for field in fields(config_class) if field.name not in closed]
+    defaults = {field.name: field.default for field in opened if isinstance(field.default, int | float)}
     for name, value in settings.items():
         if name not in defaults:
             raise ValueError(f"--config {name}: no such setting; choose from {', '.join(defaults)}")

@@ -49,9 +49,9 @@ class RankingTrainer(Trainer):
                 }
                 for (rate, decays), parameters in sorted(groups.items(), key=lambda group: group[0][0] != 1)
             ]
-            self.optimizer = optimizer_class(settings, **options)
+            self.optimizer = optimizer = optimizer_class(settings, **options)
             if rows := self.common_rows:
-                self.optimizer.register_step_post_hook(lambda *_: rows.write_back())
+                optimizer.register_step_post_hook(lambda *_: rows.write_back())
         return self.optimizer
 
     def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:

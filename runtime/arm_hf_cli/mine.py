@@ -1,12 +1,8 @@
 """Find the replies that agents send again and again."""
 
-import csv
-import io
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from arm_hf_cli.common import CHATS, map_flag
 
@@ -28,6 +24,7 @@ def run(args: Namespace) -> None:
 
     from arm_hf.data.conversations import load_conversations
     from arm_hf.data.mining import mine
+    from arm_hf.data.spreadsheet import csv_bytes
     from arm_runtime.readers.replies import read_replies
 
     known = read_replies(args.replies_file, dict(args.map)) if args.replies_file else []
@@ -38,15 +35,5 @@ def run(args: Namespace) -> None:
     output.parent.mkdir(parents=True, exist_ok=True)
     mode = chats.stat().st_mode & 0o666 | 0o600 if chats.exists() else 0o600  # no more readable than the log
     with open(output, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
-        file.write(_table(replies).encode("utf-8-sig"))  # Excel needs the mark
+        file.write(csv_bytes(list(replies[0]), (reply.values() for reply in replies)))
     print(f"Wrote {len(replies):,} replies, sent {sum(reply['count'] for reply in replies):,} times, to {output}")
-
-
-def _table(replies: Iterable[Mapping[str, Any]]) -> str:
-    from arm_runtime.readers.replies import FORMULA_STARTS
-
-    writer = csv.writer(table := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(["id", "text", "count"])
-    for reply in replies:
-        writer.writerow([reply["id"], "'" * reply["text"].startswith(FORMULA_STARTS) + reply["text"], reply["count"]])
-    return table.getvalue()

@@ -1,7 +1,7 @@
 """What ranking asks of a network: its stages, on arrays. torch and onnxruntime each provide them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple, Protocol
@@ -28,7 +28,7 @@ class Encoded:
     states: np.ndarray  # (tokens, any)
     weights: np.ndarray  # (tokens, any)
     vectors: np.ndarray  # (texts, any)
-    _kinds: tuple[np.ndarray, np.ndarray] | None = None
+    _kinds: tuple[np.ndarray, np.ndarray] | None = field(default=None, init=False)
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:

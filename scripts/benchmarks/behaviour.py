@@ -43,7 +43,8 @@ def passes(model: Any, case: dict[str, Any], replies: list[str]) -> bool:
 
 def case_files(model: Any, paths: Sequence[Path]) -> dict[str, float]:
     files = {path.stem: json.loads(path.read_text("utf-8")) for path in paths}
-    return {name: np.mean([passes(model, c, file["replies"]) for c in file["cases"]]) for name, file in files.items()}
+    passed = {name: [passes(model, case, file["replies"]) for case in file["cases"]] for name, file in files.items()}
+    return {name: float(np.mean(cases)) for name, cases in passed.items()}
 
 
 def first(model: Any, examples: Sequence[Example]) -> float:
@@ -77,7 +78,7 @@ def confirms_after_no(model: Any, examples: Sequence[Example]) -> float:
         and confirmation.search(example.candidates[example.right[0]])
     ]
     declined = [said(example, refusal) for example in accepted for refusal in REFUSALS]
-    tops = [e.candidates[row.argmax()] for e, row in zip(declined, model_logits(model, declined), strict=True)]
+    tops = [e.candidates[int(row.argmax())] for e, row in zip(declined, model_logits(model, declined), strict=True)]
     return float(np.mean([bool(confirmation.search(top)) for top in tops]))
 
 

@@ -149,7 +149,9 @@ def record(known: dict[str, Desk], runs: Path) -> None:
     accuracy, times = [], []
     for name, desk in known.items():
         paths = {title: runs / name / f"{system}.test.json" for system, (title, _) in SYSTEMS.items()}
-        cells = {title: json.loads(path.read_bytes()) if path.exists() else {} for title, path in paths.items()}
+        cells: dict[str, dict[str, float]] = {
+            title: json.loads(path.read_bytes()) if path.exists() else {} for title, path in paths.items()
+        }
         for key, title in (("r@1", desk.title), ("auc", f'{desk.title}, AUC for "nothing fits"')):
             if any(key in cell for cell in cells.values()):
                 accuracy.append({"Desk": title, **{system: cell.get(key) for system, cell in cells.items()}})

@@ -83,7 +83,7 @@ def build(name: str, source: str | None) -> Any:
     if name == STATIC:
         from model2vec import StaticModel
 
-        model = StaticModel.from_pretrained(source, normalize=True, quantize_to="float32")
+        model = StaticModel.from_pretrained(str(source), normalize=True, quantize_to="float32")
         return BiEncoder(partial(model.encode, max_length=128, use_multiprocessing=False))
     if name == TORCH_PEER:
         from arm_hf.evaluation.peers import bi_encoder
@@ -119,7 +119,7 @@ def index(replies: list[str]) -> float:
 
 
 def timed(calls: list[tuple[Chat, list[str] | None]]) -> list[float]:
-    times = []
+    times: list[float] = []
     for chat, replies in calls:
         if len(times) < WARM_UP:
             spread_threads()
@@ -170,7 +170,7 @@ def measure(pools: dict[str, ProcessPoolExecutor], data: Path) -> dict[str, dict
         bank, calls = work[case]
         times: dict[str, list[float]] = {name: [] for name in pools if (name, case) != (TORCH_PEER, LARGE)}
         for name in times if bank else ():
-            seconds = pools[name].submit(index, bank).result()
+            seconds = pools[name].submit(index, bank or []).result()
             results[name] |= {"Indexing 120,000, s": seconds} if case == LARGE else {}
         for part in np.array_split(np.arange(len(calls)), ROUNDS):
             for name in times:
