@@ -15,11 +15,13 @@ class SmnConfig(BaselineConfig):
     """
     Args:
         match_size: The width of a matching vector, and of the accumulator.
+        dropout: On the CNN's output. SMN's paper has none.
     """
 
     model_type = "smn"
 
     match_size: int = 50
+    dropout: float = 0.0
 
 
 class SmnModel(Baseline):
@@ -33,7 +35,7 @@ class SmnModel(Baseline):
         width = config.hidden_size
         self.encoder = start_as_average(nn.GRU(width, width))
         self.bilinear = TokenLinear(width, width, bias=False)
-        self.cnn = start_as_counter(MatrixCNN(2, config.max_tokens, config.match_size, dropout=0))
+        self.cnn = start_as_counter(MatrixCNN(2, config.max_tokens, config.match_size, config.dropout))
         self.accumulator = start_as_average(nn.GRU(config.match_size, config.match_size))
         self.classifier = nn.Linear(config.match_size, 2)
         with torch.no_grad():
