@@ -1,8 +1,4 @@
-"""LangChain's and LlamaIndex's own clients. They pin an older `cohere`, so they need an environment of their own:
-
-pip install './runtime[serve]' pytest langchain-cohere llama-index-postprocessor-cohere-rerank
-pytest --noconftest tests/test_rerank_clients.py
-"""
+"""LangChain's and LlamaIndex's own clients. They pin an older `cohere`, so `.ci/installs` runs this file."""
 
 import pytest
 from servers import serving
