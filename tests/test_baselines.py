@@ -2,6 +2,7 @@
 
 import functools
 import json
+import random
 import subprocess
 import sys
 
@@ -10,12 +11,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reference_baselines import EQUATIONS
 from tiny import CHAT, REPLIES, TOPICS, WORDS, scores
 from torch.nn import functional
 from transformers import AutoModel
 
 from arm_hf.baselines import baseline
-from arm_hf.baselines.modeling_mrfn import WideGRU
 from arm_hf.data.conversations import load_conversations
 from arm_hf.evaluation.examples import Example
 from arm_hf.evaluation.significance import measure_system
@@ -202,6 +203,25 @@ def test_smn_shows_its_word_similarities():
     np.testing.assert_allclose(turn["matrix"], expected.detach(), atol=1e-4)
 
 
+@pytest.mark.parametrize("name", EQUATIONS)
+@pytest.mark.parametrize("seed", range(2))
+@torch.no_grad()
+def test_logits_follow_the_plain_equations(name, seed):
+    """With texts from one word to past the limit, unknown words, and more turns than are read."""
+    model, draw = shaken(name), random.Random(seed)
+
+    def text(*lengths):
+        return " ".join(draw.choices([*WORDS, "frobnitz", "quux", "HTOP"], k=draw.choice(lengths)))
+
+    talks = [[text(1, 2, 5, 20) for _ in range(count)] for count in (1, 3, 12)]
+    chats = [[{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(talk)] for talk in talks]
+    replies = [text(1), text(3, 6), text(14, 20)]
+    expected = torch.tensor([[EQUATIONS[name](model, talk[-10:], reply) for reply in replies] for talk in talks])
+    found = (forward(model, chats, replies).logits - model.config.logit_offset) / model.config.logit_scale
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5)
+    assert expected.std(0).min() > 1e-3 < expected.std(1).min()  # no saturated layer hides a difference
+
+
 @torch.no_grad()
 def test_drmm_follows_the_equations():
     model, query, reply = shaken("drmm"), "my old disk frobnitz", "fsck the disk disk frobnitz"
@@ -242,15 +262,6 @@ def test_dam_follows_the_equations(turns):
     for filters in (model.first, model.second):
         volume = functional.max_pool3d(functional.elu(filters(volume)), 3, ceil_mode=True)
     assert raw_output(model, chat, reply) == pytest.approx(model.classifier(volume.flatten()).item(), rel=1e-3)
-
-
-@torch.no_grad()
-def test_mrfn_reads_with_a_true_gru():
-    texts, wide, plain = packed(shaken("mrfn"), REPLIES), WideGRU(4, 4), torch.nn.GRU(4, 4)
-    plain.load_state_dict(wide.state_dict())
-    inputs = torch.randn(len(texts.codes), 3, 4)
-    expected = torch.cat([plain(part)[0] for part in inputs.split(texts.lengths.tolist())])
-    torch.testing.assert_close(texts.recur(wide, inputs), expected)
 
 
 def test_feedback_appends_the_commonest_words_of_the_entries_found():

@@ -16,6 +16,7 @@ from tiny import BACKBONE, REPLIES, TOPICS, WORDS, tiny_model
 from transformers import BertConfig, BertModel, BertTokenizer
 
 import arm_hf
+from arm_hf.evaluation import figures
 from arm_hf.evaluation.significance import System
 from arm_hf.training.run import Options, train
 from arm_hf_cli import main
@@ -137,7 +138,9 @@ def rows_of(folder, heading):
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines() if line[:1] == "|"][2:]
 
 
-def test_the_recipe_trains_every_system_and_writes_the_tables(files, tmp_path):
+def test_the_recipe_trains_every_system_and_writes_the_tables(files, tmp_path, monkeypatch):
+    recorded = {}
+    monkeypatch.setattr(figures, "record", recorded.__setitem__)
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
     BertTokenizer({token: number for number, token in enumerate(tokens)}).save_pretrained(tmp_path / "encoder")
     BertModel(BertConfig(vocab_size=len(tokens), **BACKBONE)).save_pretrained(tmp_path / "encoder")
@@ -149,6 +152,8 @@ def test_the_recipe_trains_every_system_and_writes_the_tables(files, tmp_path):
     first = (out / "smn" / "test.json").read_text()
     with pytest.raises(SystemExit, match="was begun with --minutes 1e-09"):
         paper.main([*command, "--minutes", "2e-9"])
+    with pytest.raises(SystemExit, match="--record needs every system"):
+        paper.main([*command, "--minutes", "1e-9", "--record", "--systems"])
 
     paper.main([*command, "--minutes", "1e-9"])
     assert (out / "smn" / "test.json").read_text() == first
@@ -160,6 +165,12 @@ def test_the_recipe_trains_every_system_and_writes_the_tables(files, tmp_path):
     assert claims[4][2] == "reproduced" and claims[4][3].endswith("against 1,405,217 and 3,782,412")
     assert not arm_hf.load(out / "arm-shared").config.separate_encoders
     assert not arm_hf.load(out / "arm-no-knowledge").config.use_knowledge
+
+    assert not recorded
+    paper.main([*command, "--minutes", "1e-9", "--record"])
+    rows, shown = recorded["paper-short-runs"], figures.recorded()["paper-short-runs"]
+    assert [(row["System"], list(row)) for row in rows] == [(row["System"], list(row)) for row in shown]
+    assert [f"{row['R@1']:.3f}" for row in rows[:10]] == [row[1][:5] for row in rows_of(out, "Table 2")]
 
 
 def test_without_files_the_recipe_uses_the_downloaded_archive(files, tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ from transformers.trainer_callback import ExportableState
 
 import arm_hf
 from arm_hf.data.dstc7 import download_ubuntu
+from arm_hf.evaluation import figures
 from arm_hf.evaluation.examples import Example, load_examples
 from arm_hf.evaluation.report import table, with_interval
 from arm_hf.evaluation.significance import LEVEL, METRICS, System, compare, measure_system, versus
@@ -47,7 +48,14 @@ FLAGS = [
     *("--lr_scheduler_type", "constant_with_warmup", "--warmup_steps", "30", "--disable_tqdm", "true"),
 ]
 
+TRAINING_COLUMNS = (
+    *("System", "Examples seen", "Dev MRR", "Still rising", "Dev R@10"),
+    *("Parameters", "Without embeddings", "Latency, ms"),
+)
+
 logger = logging.getLogger("arm_hf")
+
+Table = tuple[Sequence[str], list[list[Any]]]  # the columns' titles, and the rows
 
 
 class Budget(TrainerCallback, ExportableState):
@@ -141,18 +149,18 @@ def size_verdict(systems: dict[str, System], name: str, field: str) -> tuple[str
     return "reproduced" if own < min(dam, mrfn) else "contradicted", f"{own:,} against {dam:,} and {mrfn:,}"
 
 
-def results_table(systems: dict[str, System], rivals: dict[str, Sequence[str]]) -> str:
+def results_table(systems: dict[str, System], rivals: dict[str, Sequence[str]]) -> Table:
     """A row for each key of `rivals`, with a star where it is significantly better than all of its own."""
     rows = []
     for name in filter(systems.__contains__, rivals):
         comparison = compare([systems[n] for n in [name, *rivals[name]] if n in systems])
-        figures, tests = comparison["models"][0], comparison["tests"]
+        own, tests = comparison["models"][0], comparison["tests"]
         stars = {metric: " *" for metric, test in tests.items() if test["p"] < LEVEL and test["difference"] > 0}
-        rows.append([name, *(with_interval(figures[m], figures["intervals"][m]) + stars.get(m, "") for m in METRICS)])
-    return table(["System", *map(str.upper, METRICS)], rows)
+        rows.append([name, *(with_interval(own[m], own["intervals"][m]) + stars.get(m, "") for m in METRICS)])
+    return ["System", *map(str.upper, METRICS)], rows
 
 
-def training_table(systems: dict[str, System], folder: Path) -> str:
+def training_table(systems: dict[str, System], folder: Path) -> Table:
     rows = []
     for name, system in systems.items():
         budget = json.loads((folder / name / "budget.json").read_bytes())
@@ -161,13 +169,10 @@ def training_table(systems: dict[str, System], folder: Path) -> str:
         kept = budget["validations"][curve.index(max(curve))]
         sizes = system.parameters, system.parameters_without_embeddings, f"{system.latency_ms:.1f}"
         rows.append([name, budget["examples"], ", ".join(f"{mrr:.3f}" for mrr in curve), rising, kept["r@10"], *sizes])
-    header = ["System", "Examples seen", "Dev MRR", "Still rising", "Dev R@10"]
-    return table([*header, "Parameters", "Without embeddings", "Latency, ms"], rows)
+    return TRAINING_COLUMNS, rows
 
 
-def report(args: argparse.Namespace) -> str:
-    paths = (args.output_dir / name / "test.json" for name in SYSTEMS)
-    systems = {path.parent.name: System(**json.loads(path.read_bytes())) for path in paths if path.exists()}
+def all_tables(systems: dict[str, System], args: argparse.Namespace) -> dict[str, Table]:
     baselines = [name for name in BASELINES if args.knowledge_file or name not in NEED_KNOWLEDGE]
     table_2 = {**dict.fromkeys(baselines, ()), **dict.fromkeys(ABLATIONS, baselines)}
     table_3: dict[str, Sequence[str]] = {}
@@ -181,38 +186,59 @@ def report(args: argparse.Namespace) -> str:
             [name, "Fewer parameters than DAM and MRFN", *size_verdict(systems, name, "parameters")],
             [name, "The same, without embeddings", *size_verdict(systems, name, "parameters_without_embeddings")],
         ]
+    return {
+        "baselines": results_table(systems, table_2),
+        "ablations": results_table(systems, table_3),
+        "training": training_table(systems, args.output_dir),
+        "claims": (["Model", "Claim", "Verdict", "Evidence"], claims),
+    }
+
+
+def record(systems: dict[str, System], training: Table) -> None:
+    """Into `docs/results.json`, and so into `docs/paper.md`, which has the paper's ablations from `trial.py`."""
+    rows = [dict(zip(training[0], row, strict=True)) for row in training[1] if row[0] not in ABLATIONS["arm-paper"]]
+    brief = [
+        {"System": row["System"]}
+        | {metric.upper(): round(systems[row["System"]].values(metric).mean(), 3) for metric in ("r@1", "r@10")}
+        | {title: row[title] for title in ("Examples seen", "Still rising", "Parameters", "Without embeddings")}
+        for row in rows
+    ]
+    figures.record("paper-short-runs", brief)
+
+
+def report(tables: dict[str, Table], missing: str, args: argparse.Namespace) -> str:
     return f"""\
 # The paper's experiments
 
 Each system trained once, for {args.minutes:g} minutes. `settings.json` names the data. Brackets hold 95% bootstrap
-intervals over the test examples. Not measured: {", ".join(name for name in SYSTEMS if name not in systems) or "none"}.
+intervals over the test examples. Not measured: {missing or "none"}.
 
 ## Table 2: the baselines
 
 A star marks a lead over the best baseline in the table with p < {LEVEL} in a paired t-test. `arm` starts from a
 pretrained encoder; all others start from the same word2vec vectors.
 
-{results_table(systems, table_2)}
+{table(*tables["baselines"])}
 
 ## Table 3: the ablations
 
 A star marks such a lead over the model's ablations in the table.
 
-{results_table(systems, table_3)}
+{table(*tables["ablations"])}
 
 ## Training and size
 
 Dev MRR is taken after each third of the budget, on at most {args.validation_records:,} records, and the best of those
 checkpoints is tested. A system whose last figure is its best is still rising, and has not converged.
 
-{training_table(systems, args.output_dir)}
+{table(*tables["training"])}
 
 ## The paper's claims
 
 "Reproduced" is a significant lead in R@1, R@5 and R@10, and "partly" in some of them. "Contradicted" is no such lead
 and a significant deficit.
 
-{table(["Model", "Claim", "Verdict", "Evidence"], claims)}
+{table(*tables["claims"])}
 """
 
 
@@ -229,6 +255,7 @@ def arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("systems", nargs="*", choices=SYSTEMS, default=list(SYSTEMS), help="with no names, only writes the tables")
     add("validation_records", type=int, default=300, help="how many to validate on (default: %(default)s)")
     add("encoder", default=ENCODER, help="what arm and its ablations start from (default: %(default)s)")
+    add("record", action="store_true", help="replace the short runs in docs/paper.md, once all systems are measured")
     args = parser.parse_args(argv)
     if not (args.minutes > 0 and args.validation_records > 0):
         parser.error("--minutes and --validation_records must be positive")
@@ -258,8 +285,15 @@ def run(args: argparse.Namespace) -> None:
             elif not (args.output_dir / name / "test.json").exists():
                 logger.info("Running %s", name)
                 run_system(name, args, subset, examples)
-    write(args.output_dir / "tables.md", tables := report(args))
-    print(tables)
+    paths = (args.output_dir / name / "test.json" for name in SYSTEMS)
+    systems = {path.parent.name: System(**json.loads(path.read_bytes())) for path in paths if path.exists()}
+    tables, missing = all_tables(systems, args), ", ".join(name for name in SYSTEMS if name not in systems)
+    write(args.output_dir / "tables.md", text := report(tables, missing, args))
+    print(text)
+    if args.record:
+        if missing:
+            raise ValueError(f"--record needs every system, and {args.output_dir} lacks {missing}")
+        record(systems, tables["training"])
 
 
 def _keep_settings(args: argparse.Namespace) -> None:
