@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import http.server
-import importlib.util
 import itertools
 import json
 import math
@@ -12,7 +11,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from tiny import BACKBONE, REPLIES, TOPICS, WORDS, tiny_model
+from tiny import BACKBONE, REPLIES, TOPICS, WORDS, script, tiny_model
 from transformers import BertConfig, BertModel, BertTokenizer
 
 import arm_hf
@@ -21,9 +20,7 @@ from arm_hf.evaluation.significance import System
 from arm_hf.training.run import Options, train
 from arm_hf_cli import main
 
-spec = importlib.util.spec_from_file_location("paper", Path(__file__).parents[1] / "scripts" / "recipes" / "paper.py")
-paper = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(paper)
+paper = script("recipes/paper")
 
 COURSES = {topic: f"EECS {281 + number}" for number, topic in enumerate(TOPICS)}
 OPTIONS = [

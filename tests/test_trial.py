@@ -1,18 +1,18 @@
 """The fair trial: its fast arithmetic against the models' own, its choices, and the whole recipe at a tiny size."""
 
 import json
+import multiprocessing.dummy
 import random
-import subprocess
-import sys
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from datasets import Dataset
-from tiny import WORDS, chats, write_chats
+from tiny import WORDS, chats, script, write_chats
 
 from arm_hf.data.conversations import load_conversations
+from arm_hf.evaluation import figures
 from arm_hf.evaluation.examples import Example
 from arm_hf.model.network import share_turns
 from arm_hf.training import vocabulary
@@ -149,15 +149,26 @@ def test_keyword_turns_name_a_rare_keyword_in_the_last_turn_or_the_right_reply()
     assert keyword_turns(corpus).tolist() == [True, True, False, False]
 
 
-def test_the_recipe_runs_the_whole_trial_and_resumes(tmp_path):
+def test_the_recipe_runs_the_whole_trial_and_resumes(tmp_path, monkeypatch, capsys):
+    trial, recorded = script("recipes/trial"), {}
+    monkeypatch.setattr(trial.multiprocessing, "get_context", lambda _: multiprocessing.dummy)  # spares the imports
+    monkeypatch.setattr(figures, "record", recorded.__setitem__)
+    for system in SYSTEMS:
+        small = PRESETS[system].config | {"max_tokens": 8, "hidden_size": 16}
+        monkeypatch.setitem(PRESETS, system, replace(PRESETS[system], config=small))
     data, glossary = write_chats(tmp_path / "chats.jsonl", list(chats(12))), tmp_path / "glossary.json"
     glossary.write_text(json.dumps({"fsck": "run on the disk"}))
     files = [f"--{name}_file={data}" for name in ("train", "validation", "test")] + [f"--knowledge_file={glossary}"]
-    script, out = Path(__file__).parents[1] / "scripts" / "recipes" / "trial.py", tmp_path / "out"
-    command = [sys.executable, script, out, "--rates=0.003", "--processes=1", "--max_epochs=1"]
-    subprocess.run([*command, *files, "--seeds=2"], check=True, capture_output=True)
-    first = finished(out)
+    command = [str(tmp_path / "out"), "--rates=0.003", "--max_epochs=1"]
+    with pytest.raises(SystemExit, match="give --knowledge_file"):
+        trial.main([*command, *files[:3]])
+
+    trial.main([*command, *files, "--seeds=2"])
+    first = finished(tmp_path / "out")
     assert len(first) == 16 and {result["stopped"] for result in first.values()} == {"cap"}
-    printed = subprocess.run([*command, "--seconds=0"], check=True, capture_output=True, text=True).stdout
-    added = [(run.seed, result["stopped"]) for run, result in finished(out).items() if result != first.get(run)]
-    assert added == [(2, "time")] * 4 and "ARM beats SMN" in printed and "†" in printed
+    assert "ARM beats SMN" in capsys.readouterr().out and not recorded
+
+    trial.main([*command, "--seconds=0", "--record"])
+    added = [(run.seed, r["stopped"]) for run, r in finished(tmp_path / "out").items() if r != first.get(run)]
+    assert added == [(2, "time")] * 4
+    assert [row["Best epochs"] for row in recorded["trial-test"]] == ["1.0†, 1.0†, 1.0†"] * 4

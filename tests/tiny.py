@@ -1,8 +1,10 @@
 """Real models and chat logs, small enough to build in milliseconds."""
 
+import importlib.util
 import json
 import random
 import string
+from pathlib import Path
 
 import torch
 from transformers import BertConfig, BertModel, BertTokenizer
@@ -90,3 +92,10 @@ def write_encoder(folder, words=WORDS):
 def scores(model, conversation, replies, **options):
     """In the order of the replies."""
     return [hit["score"] for hit in sorted(model.rank(conversation, replies, **options), key=lambda h: h["corpus_id"])]
+
+
+def script(name):
+    """A file of `scripts/`, as a module."""
+    spec = importlib.util.spec_from_file_location(Path(name).name, Path(__file__).parents[1] / "scripts" / f"{name}.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module

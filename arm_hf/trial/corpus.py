@@ -9,8 +9,8 @@ from arm_hf.data.knowledge import load_knowledge
 from arm_hf.evaluation.examples import Example, load_examples
 from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.training.batches import Rows
-from arm_hf.training.embeddings import from_word2vec
 from arm_hf.training.presets import PRESETS
+from arm_hf.training.start import starting_model
 from arm_hf.trial.layout import Corpus
 from arm_runtime.text.conversation import Turn, to_turns
 from arm_runtime.text.layout import owners
@@ -22,7 +22,7 @@ def read_corpus(
 ) -> Corpus:
     splits = {"dev": load_examples(validation_file), "test": load_examples(test_file, answers_file)}
     conversations, knowledge = load_conversations(train_file), load_knowledge(knowledge_file)
-    model = from_word2vec(PRESETS["arm-paper"], conversations, {})
+    model = starting_model(PRESETS["arm-paper"], None, conversations, {})
     model.add_knowledge(knowledge)
     return corpus_of(model, Rows(conversations, {}), splits)
 

@@ -75,7 +75,6 @@ def train(run: Run, corpus_file: Path, folder: Path, max_epochs: float, processe
 
     What is checked and tested is a running average of the weights, whose curve is smooth enough to stop by.
     """
-    torch.set_num_threads(1)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cuda":
         torch.backends.cuda.matmul.allow_tf32 = True

@@ -18,7 +18,7 @@ def keyword_turns(corpus: Corpus) -> np.ndarray:
     """Marks the test examples whose last turn or right reply names a keyword that is not an everyday word."""
     mentions, windows = corpus["mentions"], corpus["test_windows"]
     entries, counts = np.unique(mentions[mentions >= 0], return_counts=True)
-    naming = np.isin(mentions, entries[counts <= max(1, _COMMON_SHARE * len(mentions))]).any(1)
+    naming = np.isin(mentions, entries[counts <= max(1, _COMMON_SHARE * len(mentions))]).sum(1) > 0
     last_turns = windows[np.arange(len(windows)), (windows >= 0).sum(1) - 1] // 2
     return naming[last_turns] | (naming[corpus["test_candidates"]] & corpus["test_right"]).any(1)
 
