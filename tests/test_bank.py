@@ -9,6 +9,7 @@ from tiny import CHAT, REPLIES, WORDS, scores, tiny_model
 
 from arm_runtime.bank import bank_format
 from arm_runtime.bank.search import SearchIndex
+from arm_runtime.text.conversation import to_turns
 
 RECORDS = [{"text": text, "id": f"00{number}", "team": "NA"} for number, text in enumerate(REPLIES)]
 
@@ -138,3 +139,24 @@ def test_the_shortlist_is_the_exact_best_of_the_vectors(model):
     vectors, query = draw.normal(size=(9000, 16)).astype(np.float16), draw.normal(size=16).astype(np.float32)
     found = SearchIndex(tokens, vectors).search(model.engine(), query, model.tokenize(["qqq"]), 48)
     assert found.tolist() == sorted((vectors.astype(np.float32) @ query).argsort()[-48:])
+
+
+def found_by_words(model, replies, turns):
+    """The shortlist of one, where the vectors say nothing."""
+    index = SearchIndex(model.tokenize([*replies, *["help"] * 600]), np.zeros((len(replies) + 600, 16), np.float16))
+    return index.search(model.engine(), np.zeros(16, np.float32), model.tokenize(turns), 1).item()
+
+
+def test_the_shortlist_prefers_later_turns_and_purer_replies_and_skips_common_words(model):
+    assert found_by_words(model, ["wifi", "disk"], ["wifi", "disk"]) == 1
+    assert found_by_words(model, ["wifi screen printer", "wifi"], ["wifi"]) == 1
+    assert found_by_words(model, ["wifi"], ["help"]) == 0
+
+
+def test_a_shortlist_reads_the_words_of_every_turn(model):
+    replies = ["help"] * 600 + ["wifi", "disk"]
+    chat = [{"role": "user", "content": "wifi"}, {"role": "assistant", "content": "disk"}]
+    bank = model.index(replies).contents(model)
+    bank.index.vectors[:] = 0
+    rows, _ = model.scorer().against_shortlist(to_turns(chat), bank, 2, None, None)
+    assert rows.tolist() == [600, 601]

@@ -21,6 +21,7 @@ import arm_hf
 import arm_runtime
 from arm_hf.model import export
 from arm_hf.model.torch_engine import TorchEngine
+from arm_hf.training.vocabulary import word_tokenizer
 from arm_runtime.onnx_engine import OnnxEngine
 from arm_runtime.onnx_graph import GRAPHS
 from arm_runtime.parallel import parallel_map
@@ -101,13 +102,14 @@ def a_step(model):
 
 EDITS = {
     "a fused step": a_step,
-    "in place": lambda model: model.encoder.table.weight.detach()[300:].add_(1),
+    "in place": lambda model: model.encoder.table.weight.detach()[300:, 1].add_(3),
     "through data": lambda model: model.matcher.head_mix.data.mul_(2),
     "new data": lambda model: setattr(model.classifier.bias, "data", torch.ones(1)),
     "a new parameter": lambda model: setattr(model.classifier, "bias", torch.nn.Parameter(torch.ones(1))),
     "a new layer": lambda model: setattr(model, "classifier", torch.nn.Linear(6, 1)),
     "another kind of layer": lambda model: model.matcher.summary.__setitem__(1, torch.nn.Tanh()),
     "a hook": lambda model: model.classifier.register_forward_hook(lambda _, __, output: output + 1),
+    "a tokenizer": lambda model: setattr(model, "tokenizer", word_tokenizer(WORDS)),
     "a setting": lambda model: setattr(model.config, "max_tokens", 2),
 }
 

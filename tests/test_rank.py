@@ -7,7 +7,9 @@ import pytest
 import torch
 from tiny import CHAT, REPLIES, scores, tiny_model
 
-from arm_runtime import scoring
+from arm_runtime import folded_table, scoring
+from arm_runtime.cache import Cache
+from arm_runtime.text import tokens
 
 
 def test_hits_are_plain_values_best_first(any_model):
@@ -96,14 +98,40 @@ def test_changed_weights_clear_the_caches(model):
     assert scores(copy.deepcopy(model), CHAT, REPLIES) == scores(model, CHAT, REPLIES)
 
 
-def test_a_turn_seen_before_is_not_encoded_again(model):
-    bank, encoded = model.index(REPLIES), []
-    model.rank(CHAT[:1], bank)
-    turns = model.engine().turns
-    model.engine().turns = lambda tokens, *rest: encoded.append(len(tokens.lengths)) or turns(tokens, *rest)
-    model.rank(CHAT, bank)
-    model.rank(CHAT, bank)
-    assert encoded == [2]
+@pytest.mark.parametrize("as_bank", [True, False])
+def test_what_was_seen_before_is_not_encoded_again(model, as_bank):
+    replies, engine, encoded = model.index(REPLIES) if as_bank else REPLIES, model.engine(), []
+    model.rank(CHAT[:1], replies)
+    represent = engine._represent
+    engine._represent = lambda tokens, known: encoded.append(len(tokens.lengths)) or represent(tokens, known)
+    model.rank(CHAT, replies)
+    model.rank(CHAT, replies)
+    assert encoded == ([2] if as_bank else [2, len(REPLIES), len(REPLIES)])
+
+
+def test_a_cached_turn_keeps_its_role_and_a_cached_word_its_space(model):
+    for chat in ("(disk", "my disk", [{"role": "assistant", "content": "my disk"}]):
+        assert scores(model, chat, REPLIES) == pytest.approx(scores(tiny_model(), chat, REPLIES), abs=1e-6)
+
+
+def test_the_cache_drops_what_was_used_least_lately():
+    cache = Cache(25_000)
+    for key in "aab":
+        cache.put(key, key, 10_000)
+    cache.get("a")
+    cache.put("c", "c", 10_000)
+    cache.put("d", "too large", 25_000)
+    assert list(map(cache.get, "abcd")) == ["a", None, "c", None]
+
+
+def test_small_limits_change_no_score(monkeypatch):
+    chats, lists = [CHAT, "help", "my wifi"], [REPLIES, REPLIES[::-1], REPLIES[2:]]
+    expected = [[pytest.approx(hit, abs=1e-5) for hit in hits] for hits in tiny_model().rank_batch(chats, lists)]
+    monkeypatch.setattr(scoring, "_BATCH_REPLY_CHARACTERS", 1)
+    monkeypatch.setattr(folded_table, "_AT_ONCE", 3)
+    monkeypatch.setattr(tokens, "_CACHED_WORDS", 5)
+    assert (model := tiny_model()).rank_batch(chats, lists) == expected
+    assert 0 < len(model._packer) <= 5
 
 
 def test_a_small_cache_stays_bounded_and_right_across_threads(monkeypatch):
