@@ -57,6 +57,11 @@ class _Traced(Packed):
             values = _Gather.apply(values, rows).amax(1)
         return values
 
+    def running_mean(self, gates: Tensor, values: Tensor) -> Tensor:
+        first = (self.owner != nn.functional.pad(self.owner, (1, -1), value=-1)).float()[:, None]
+        update, new = gates - first * 1e4, values - first * gates.sigmoid() * values
+        return _Mean.apply(torch.cat([update, new], 1)[:, None], *self.given["mean"]).flatten(1)
+
 
 class _Gather(torch.autograd.Function):
     """`values[:, rows]`, as one operator."""
@@ -83,6 +88,20 @@ class _Gru(torch.autograd.Function):
         return state.setType(arguments[0].type().with_sizes([None] * 3))
 
 
+class _Mean(torch.autograd.Function):
+    """Every state of a GRU without a tanh: one operator in the place of a hundred."""
+
+    @staticmethod
+    def forward(_: Any, inputs: Tensor, *weights: Tensor) -> Tensor:
+        return inputs.chunk(2, 2)[0][:, None].clone()
+
+    @staticmethod
+    def symbolic(graph: Any, *arguments: Any) -> Any:
+        linear = {"activations_s": ["Sigmoid", "Affine"], "activation_alpha_f": [1.0], "activation_beta_f": [0.0]}
+        states = graph.op("GRU", *arguments, hidden_size_i=GRU_SIZE, outputs=2, **linear)[0]
+        return states.setType(arguments[0].type().with_sizes([None] * 4))
+
+
 class _IntegerProduct(torch.autograd.Function):
     @staticmethod
     def forward(_: Any, left: Tensor, right: Tensor) -> Tensor:
@@ -106,7 +125,13 @@ class _Stages(ArmModel):
         return _outputs(self.matcher.prepare_turns(_represented(*arguments[:-1]), arguments[-1]))
 
     def scoped_turns(self, *arguments: Tensor) -> tuple[Tensor, ...]:
-        return _outputs(self.prepare_turns(_represented(*arguments[:-1]), arguments[-1]))
+        """The GRU's weights pass its input on as the update gate and the new state, and ignore the old state."""
+        assert self.scope is not None
+        turns, places = _represented(*arguments[:-1]), torch.arange(self.scope.read.weight.shape[0])
+        update, new = (places[:, None] == places).float().chunk(2)
+        passing = torch.cat([update, new * 0, new])[None]
+        turns.given["mean"] = passing, passing.chunk(2, 2)[0] * 0
+        return _outputs(self.prepare_turns(turns, arguments[-1]))
 
     def query(self, vectors: Tensor, roles: Tensor) -> Tensor:
         return self.queries(Contexts(roles, vectors, torch.arange(roles.shape[0])[None]))

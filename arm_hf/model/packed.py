@@ -9,6 +9,8 @@ from arm_hf.model.precision import full_precision
 from arm_runtime.text.layout import dilution, identities, kinds
 from arm_runtime.text.tokens import ID_MASK, Tokens
 
+_DOUBLINGS = 10  # a running mean reaches back 2 ** 10 tokens
+
 
 @dataclass
 class Packed:
@@ -87,6 +89,17 @@ class Packed:
         maxima = values.new_full((heads * count, width), -torch.inf)
         maxima.scatter_reduce_(0, rows.expand(-1, width), values.flatten(0, 1), "amax")
         return maxima.view(heads, count, width)
+
+    def running_mean(self, gates: Tensor, values: Tensor) -> Tensor:
+        """(tokens, width). Starts from 0 in each text, and at each token keeps the share sigmoid(`gates`)."""
+
+        def earlier(values: Tensor, step: int) -> Tensor:
+            return nn.functional.pad(values, (0, 0, step, 0))[:-step]
+
+        held, kept = (-gates).sigmoid() * values, gates.sigmoid() * (self.places() > 0)[:, None]
+        for step in (2**n for n in range(_DOUBLINGS)):  # held[t] += kept[t] * held[t - 1], by doubling
+            held, kept = held + kept * earlier(held, step), kept * earlier(kept, step)
+        return held
 
     def last(self, values: Tensor) -> Tensor:
         """(tokens, width) -> (texts, width), each text's last token."""

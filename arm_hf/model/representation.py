@@ -13,8 +13,6 @@ from arm_hf.model.packed import Packed
 from arm_hf.model.precision import full_precision
 from arm_runtime.text.tokens import SHAPE_SHIFT, SHAPES
 
-_DOUBLINGS = 10  # the running state reaches back 2 ** 10 tokens
-
 
 class PieceEncoder(nn.Module):
     """A table or a backbone, plus the word's shape, then a residual convolution of width 3."""
@@ -99,13 +97,6 @@ class Scope(nn.Module):
             self.write.weight *= 0.3
 
     def forward(self, turns: Packed) -> Packed:
-        def earlier(values: Tensor, step: int) -> Tensor:
-            return nn.functional.pad(values, (0, 0, step, 0))[:-step]
-
         with full_precision(turns.states):
             gates, values = self.read(turns.states).chunk(2, 1)
-            held = (-gates).sigmoid() * values.tanh()
-            kept = gates.sigmoid() * (turns.places() > 0)[:, None]
-            for step in (2**n for n in range(_DOUBLINGS)):  # held[t] += kept[t] * held[t - 1], by doubling
-                held, kept = held + kept * earlier(held, step), kept * earlier(kept, step)
-            return replace(turns, states=turns.states + self.write(held))
+            return replace(turns, states=turns.states + self.write(turns.running_mean(gates, values.tanh())))

@@ -1,7 +1,7 @@
 """The engine of the preset `arm` on a CPU. `arm_hf.model.export` generates its graphs from the torch code."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,8 @@ class OnnxEngine:
         self.threads, self._weights = threads, weights
         self._max_tokens, self._whole_words = config.max_tokens, config.match_words
         self._width, self._turns_graph = config.hidden_size, "scoped_turns" if config.scope_size else "turns"
-        self._graphs = _Graphs(partial(Graph, weights=weights, gru_size=config.match_size))
+        sizes = {"logits": config.match_size, "scoped_turns": config.scope_size}  # of the GRUs
+        self._graphs = _Graphs(lambda name: Graph(name, weights, sizes.get(name, 0)))
         fold = self._graphs["fold"]
         self._table = FoldedTable(weights[TABLE], lambda rows: fold(rows)[0])
 
