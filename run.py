@@ -9,12 +9,12 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+VERSION = tuple(map(int, (ROOT / ".python-version").read_text().split(".")))
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TASKS = {
     "example": (".", ["arm_hf_cli", "rank", "examples/chat.json", "examples/replies.txt"]),
     "test": (".[test]", ["pytest"]),
 }
-TORCH = "torch==2.13.0"
 
 
 def python(*arguments: str, quiet: bool = False) -> int:
@@ -23,10 +23,8 @@ def python(*arguments: str, quiet: bool = False) -> int:
 
 def install_cpu_torch() -> None:
     """On Linux, pip's default torch brings gigabytes of CUDA. uv knows where PyTorch keeps its small build."""
-    if python("-m", "pip", "install", f"{TORCH}+cpu", quiet=True) == 0:
-        return
     python("-m", "pip", "install", "--quiet", "uv")
-    if python("-m", "uv", "pip", "install", "--python", str(PYTHON), "--torch-backend", "cpu", TORCH):
+    if python("-m", "uv", "pip", "install", "--python", str(PYTHON), "--torch-backend", "cpu", "torch"):
         print("Found no CPU build of torch, so the default one is installed.", file=sys.stderr)
 
 
@@ -34,8 +32,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
     args, more = parser.parse_known_args()
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("arm_hf needs Python 3.11 or later")
+    if sys.version_info[:2] != VERSION:
+        name = "python{}.{}".format(*VERSION)
+        if not (other := shutil.which(name)):
+            sys.exit(f"arm_hf needs {name}, the latest Python for which onnxruntime has a build")
+        return subprocess.run([other, __file__, *sys.argv[1:]]).returncode
     target, command = TASKS[args.task]
     installed, wanted = ROOT / ".venv" / f"installed-{args.task}", (ROOT / "pyproject.toml").read_bytes()
     if not installed.exists() or installed.read_bytes() != wanted:

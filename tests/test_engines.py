@@ -53,7 +53,7 @@ def twins(number):
     return model, on_torch(model)
 
 
-@pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="another torch may trace other, equal graphs")
+@pytest.mark.skipif(not torch.__version__.startswith("2.16."), reason="another torch may trace other, equal graphs")
 def test_the_graphs_are_those_of_the_torch_code():
     stored = {path.stem: path.read_bytes() for path in GRAPHS.glob("*.onnx")}
     stale = {name for name, _ in stored.items() ^ export.graphs().items()}

@@ -149,7 +149,7 @@ def test_32_clients_go_through_a_model_swap_and_a_kill_and_lose_nothing(model, t
                 acknowledged.append(text)
                 if not seen and (seen := call(port, path="/health")[1]["model"]["fingerprint"] == new.fingerprint()):
                     swapped.wait(60)
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             assert killing.is_set()
 
     with ThreadPoolExecutor(32) as pool, running(*command) as port:

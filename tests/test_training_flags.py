@@ -1,4 +1,3 @@
-import sys
 from dataclasses import fields
 
 import pytest
@@ -107,9 +106,3 @@ def test_a_second_gpu_brings_no_data_parallel(monkeypatch, tmp_path):
 def test_a_model_goes_on_by_its_own_preset(kind, preset, tmp_path):
     tiny_model(kind).save_pretrained(tmp_path)
     assert preset_name(None, str(tmp_path)) == preset_name(preset, str(tmp_path)) == preset
-
-
-def test_without_gensim_the_papers_presets_say_why(monkeypatch, chats_file, tmp_path, capsys):
-    monkeypatch.setitem(sys.modules, "gensim.models", None)
-    assert main(["train", "--preset=smn", f"--train_file={chats_file}", f"--output_dir={tmp_path}"]) == 1
-    assert "Python 3.14" in capsys.readouterr().err

@@ -95,7 +95,7 @@ def _options(record: dict[str, Any], key: str) -> tuple[list[str], list[str]]:
     try:
         ids, texts = [str(option["candidate-id"]) for option in options], [option["utterance"] for option in options]
         "".join(texts).encode()  # checks all the texts at once
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         raise ValueError(f"'{key}' must be a list of objects with a 'candidate-id' and a text 'utterance'") from None
     except UnicodeEncodeError:
         texts = [text.encode(errors="replace").decode() for text in texts]
@@ -118,6 +118,6 @@ def _profile_text(profile: Any) -> str:
         for label in ("Prior", "Suggested"):
             courses = (profile.get("Courses") or {}).get(label) or []
             parts[f"{label} courses"] = ", ".join(course_name(course["offering"]) for course in courses)
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         raise ValueError("'profile' must be an object whose 'Courses' lists objects with an 'offering'") from None
     return " ".join(f"{label}: {value}." for label, value in parts.items() if value)

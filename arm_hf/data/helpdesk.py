@@ -168,7 +168,7 @@ def _seconds(entry: Entry, day_first: bool) -> float:
         except ValueError:
             moment = parser.parse(entry.time, dayfirst=day_first and not _YEAR_FIRST.match(entry.time))
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ValueError(
             f"{entry.marked.place}: cannot read the time {quoted(entry.time)}; use YYYY-MM-DD HH:MM"
         ) from None

@@ -223,7 +223,7 @@ def _leaves(fields: Mapping[str, Any], depth: int = 0) -> Iterator[tuple[str, An
         if isinstance(value, str) and value.startswith(('{"', '[{"')):
             try:
                 value = json.loads(value)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 value = FILLED
         if not isinstance(value, list | dict):
             yield name, value

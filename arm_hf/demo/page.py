@@ -104,6 +104,6 @@ def launch(page: gr.Blocks, port: int | None = None) -> str:
             prevent_thread_lock=True,
             quiet=True,
         )
-    except (OSError, OverflowError):
+    except OSError, OverflowError:
         raise ValueError(f"port {port} is in use or not allowed; give another --port, or 0 for a free one") from None
     return address

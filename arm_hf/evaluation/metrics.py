@@ -66,7 +66,7 @@ def expected_calibration_error(confidence: ArrayLike, correct: ArrayLike, bins: 
     return float(np.abs(gaps).sum() / len(claimed))
 
 
-def load_metric() -> "evaluate.Metric":
+def load_metric() -> evaluate.Metric:
     """`ranking_metrics` as an `evaluate` metric. Needs no network."""
     import evaluate  # takes seconds, and the functions above do without it
 

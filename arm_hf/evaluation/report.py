@@ -23,7 +23,7 @@ def table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths, strict=False)) + " |" for row in cells)
 
 
 def as_markdown(measured: dict[str, Any]) -> str:

@@ -24,7 +24,7 @@ def submission(
         raise ValueError("not a DSTC7 file")
     entries = []
     for batch in examples.iter(_EXAMPLES):
-        replies = pool or list(map(_candidates, batch["id"], batch["candidate_ids"], batch["candidates"]))
+        replies = pool or list(map(_candidates, batch["id"], batch["candidate_ids"], batch["candidates"], strict=False))
         for name, hits in zip(batch["id"], model.rank_batch(batch["messages"], replies, ENTRIES), strict=True):
             entries.append({"example-id": name, "candidate-ranking": _ranking(hits, rank_none)})
     return entries

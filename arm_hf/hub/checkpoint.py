@@ -53,7 +53,7 @@ def model_files(folder: Path) -> set[str]:
         config = json.loads((folder / CONFIG_FILE).read_bytes())
         if not {"format_version", "calibration_candidates"} <= config.keys():
             return set()
-    except (AttributeError, OSError, ValueError):
+    except AttributeError, OSError, ValueError:
         return set()
     code = copied_code(folder, [entry.split(".")[0] for entry in config.get("auto_map", {}).values()])
     return _FILES | code | {shard.name for shard in folder.glob("model-?????-of-?????.safetensors")}

@@ -24,12 +24,12 @@ class Packed:
     vectors: Tensor  # (texts, any)
 
     @classmethod
-    def of(cls, codes: Tensor, lengths: Tensor, states: Tensor | None = None) -> "Packed":
+    def of(cls, codes: Tensor, lengths: Tensor, states: Tensor | None = None) -> Packed:
         none = torch.empty(len(codes), 0, device=codes.device)
         owner = torch.repeat_interleave(lengths, output_size=len(codes))
         return cls(codes, lengths, owner, none if states is None else states, none, none[: len(lengths)])
 
-    def split(self, counts: list[int]) -> list["Packed"]:
+    def split(self, counts: list[int]) -> list[Packed]:
         """Consecutive groups of `counts` texts."""
         lengths = self.lengths.split(counts)
         sizes = [int(group.sum()) for group in lengths]
@@ -47,7 +47,7 @@ class Packed:
         """(tokens,) What a token's weights are divided by."""
         return torch.as_tensor(dilution(self.tokens()), device=self.codes.device)
 
-    def identities(self, replies: "Packed", whole_words: bool) -> list[Tensor]:
+    def identities(self, replies: Packed, whole_words: bool) -> list[Tensor]:
         """A number for each of these tokens and of the replies', which equal tokens share."""
         numbers = identities(self.tokens().codes, kinds(replies.tokens().codes, whole_words), whole_words)
         return [torch.as_tensor(side, device=self.codes.device) for side in numbers]

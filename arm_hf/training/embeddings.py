@@ -17,6 +17,7 @@ from arm_hf.training import vocabulary
 from arm_hf.training.arguments import has_bfloat16
 from arm_hf.training.corpus import grouped_texts, log_idf, sampled_texts
 from arm_hf.training.presets import Preset
+from arm_hf.training.word2vec import skip_gram
 from arm_runtime.text.tokens import ID_MASK, TextPacker
 
 _ENCODER_PIECES = 27_000  # an encoder's commonest pieces come first; with these a model fits in 20 MB
@@ -101,25 +102,16 @@ def encode_alone(encoder: Any, tokenizer: Any, entries: Sequence[list[int]]) -> 
 
 
 def from_word2vec(preset: Preset, conversations: Dataset, settings: dict[str, Any]) -> RankerModel:
-    try:
-        from gensim.models import Word2Vec  # slow to import, and only these presets need it
-    except ImportError as error:
-        raise ImportError(
-            "the paper's presets start from gensim's word2vec, and gensim has no build for Python 3.14 or later; "
-            f"train them on Python 3.11 to 3.13 with gensim installed. The trained models load everywhere. ({error})"
-        ) from None
-
     model = new_model(
         preset, vocabulary.word_tokenizer(vocabulary.common_words(grouped_texts(conversations))), settings
     )
     tokens = TextPacker(model.tokenizer)(sampled_texts(conversations), _WORD2VEC_TOKENS)
     table = model.get_input_embeddings().weight.data.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
-    sentences = [ids.tolist() for ids in np.split(tokens.codes & ID_MASK, tokens.starts()[1:])]
-    # One worker and a fixed seed: every preset gets the same vectors from the same data.
-    learned = Word2Vec(sentences, vector_size=table.shape[1], sg=1, min_count=1, workers=1, seed=0).wv
-    vectors = torch.from_numpy(learned.vectors - learned.vectors.mean(0))
+    seen = np.unique(tokens.codes & ID_MASK)
+    vectors = skip_gram(tokens, *table.shape)[seen]
+    vectors -= vectors.mean(0)
     # On little text they stay so short that a recurrent layer's biases drown them.
-    table[learned.index_to_key] = vectors * (_MIN_SPREAD / vectors.std().clamp(1e-6, _MIN_SPREAD))
+    table[seen] = vectors * (_MIN_SPREAD / vectors.std().clamp(1e-6, _MIN_SPREAD))
     if isinstance(model, DrmmModel):
         model.log_idf = log_idf(model, conversations)
         model.log_idf[model.tokenizer.unk_token_id] = model.log_idf.max()  # unknown words are the rarest

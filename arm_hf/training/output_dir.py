@@ -102,7 +102,7 @@ def _is_complete(checkpoint: Path) -> bool:
     try:
         for name in (_RUN_FILE, _STATE_FILE):
             json.loads((checkpoint / name).read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return all((checkpoint / name).exists() for name in ("model.safetensors", "optimizer.pt", "scheduler.pt"))
 

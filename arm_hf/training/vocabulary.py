@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse
-from typing import Any, TypeVar
+from typing import Any
 from unicodedata import normalize
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
@@ -22,7 +22,6 @@ MAX_NEW_WORDS = 8_000
 PAD, UNKNOWN, START = "[PAD]", "[UNK]", "▁"
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 
-T = TypeVar("T")
 
 _words = re.compile(WORD).findall
 _ADDRESS = re.compile(r"@|://|\w\.[^\W\d_]{2}|\w:\d+/|\d\.\d+\.\d+\.\d")  # a host needs no scheme
@@ -39,7 +38,7 @@ def words_of(text: str) -> list[str]:
     return _words(without_identifiers(text).lower())
 
 
-def widely_used(conversations: Iterable[tuple[str, Iterable[T]]]) -> Counter[T]:
+def widely_used[T](conversations: Iterable[tuple[str, Iterable[T]]]) -> Counter[T]:
     """The items that enough groups use, each with its number of conversations, from `(group, items)` pairs.
 
     Conversations of one group, such as the answers to one question, count as one group.

@@ -47,7 +47,7 @@ class _Side(NamedTuple):
     cells: np.ndarray  # (groups, cells): owner * cells of a full text + the cell's place, or -1 for a spare one
 
     @classmethod
-    def of(cls, lengths: np.ndarray, groups: np.ndarray, side: int) -> "_Side":
+    def of(cls, lengths: np.ndarray, groups: np.ndarray, side: int) -> _Side:
         most = (side - 2) // STRIDE
         counts = np.minimum(-(-lengths // STRIDE), most) + 1
         sizes = np.bincount(groups, counts).astype(int)

@@ -96,8 +96,8 @@ def open_glossary(source: str) -> Any:
 
 
 def open_replies(
-    model: "Ranker", path: str | Path, mapping: Iterable[tuple[str, str]] = ()
-) -> "ReplyBank | list[dict[str, Any]]":
+    model: Ranker, path: str | Path, mapping: Iterable[tuple[str, str]] = ()
+) -> ReplyBank | list[dict[str, Any]]:
     from arm_runtime.readers.replies import read_replies
 
     return model.load_bank(path) if Path(path).is_dir() else read_replies(path, dict(mapping))

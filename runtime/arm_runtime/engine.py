@@ -52,15 +52,15 @@ class Encoded:
         return self._kinds
 
     @classmethod
-    def join(cls, parts: Sequence["Encoded"]) -> "Encoded":
+    def join(cls, parts: Sequence[Encoded]) -> Encoded:
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*[p.arrays for p in parts], strict=True)))
 
-    def select(self, rows: np.ndarray) -> "Encoded":
+    def select(self, rows: np.ndarray) -> Encoded:
         lengths = self.lengths[rows]
         tokens = spans((self.lengths.cumsum() - self.lengths)[rows], lengths)
         return Encoded(self.codes[tokens], lengths, self.states[tokens], self.weights[tokens], self.vectors[rows])
 
-    def singles(self) -> list["Encoded"]:
+    def singles(self) -> list[Encoded]:
         """Each text alone, in memory of its own."""
         if len(self.lengths) == 1:
             return [self]

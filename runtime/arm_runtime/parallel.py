@@ -4,10 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _MOST_THREADS = 8  # more would only wait for the interpreter
 
 
@@ -24,7 +22,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MOST_THREADS - 1, "arm")
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+def parallel_map[Item, Result](function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """The caller works too, and never waits for a helper that has not begun."""
     if threads < 2 or len(items) < 2:
         return list(map(function, items))

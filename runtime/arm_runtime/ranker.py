@@ -123,7 +123,7 @@ class Ranker:
         if not isinstance(entries, Mapping):
             try:
                 entries = {row["keyword"]: row["description"] for row in entries}
-            except (KeyError, TypeError):
+            except KeyError, TypeError:
                 raise ValueError("give {keyword: description}, or rows with 'keyword' and 'description'") from None
         with _GLOSSARY_LOCK:
             self.glossary = self.glossary.merged(entries)

@@ -122,7 +122,7 @@ class Scorer:
         middles, total = sizes.cumsum() - sizes / 2, int(sizes.sum())
         count = -(-total // (self.engine.block_tokens * self.engine.threads)) * self.engine.threads
         edges = sorted({0, *middles.searchsorted(np.arange(1, count + 1) * (total / count)).tolist()})
-        return list(tokens.split(map(slice, edges, edges[1:])))
+        return list(tokens.split(map(slice, edges, edges[1:], strict=False)))
 
     def _replies(self, tokens: Tokens) -> Encoded:
         return self.engine.replies(tokens, self.knowledge(tokens))

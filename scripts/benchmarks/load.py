@@ -162,7 +162,7 @@ def learning(args: argparse.Namespace, replies: list[str], folder: Path) -> dict
                 waits.append(time.perf_counter() - start)
                 call(connection, "/feedback", request | {"reply": draw.choice(replies)})
                 acknowledged.add(json.dumps(request["messages"]))
-        except (HTTPException, OSError):
+        except HTTPException, OSError:
             if not killing.is_set():
                 raise
 

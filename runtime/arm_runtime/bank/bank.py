@@ -192,7 +192,7 @@ class ReplyBank(Sequence[Reply]):
         write_stored(Path(folder), Stored(held.replies, held.index, held.fingerprint, held.glossary, held.lessons))
 
     @classmethod
-    def load(cls, model: Encoder, folder: Path) -> "ReplyBank":
+    def load(cls, model: Encoder, folder: Path) -> ReplyBank:
         stored, bank = read_stored(folder, model.fingerprint(), _features(model.memory)), cls(model, [])
         if stored.index is None:
             logger.warning(f"{folder} was encoded by other weights; encoding it again. Save it to keep the result.")

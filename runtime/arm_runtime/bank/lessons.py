@@ -69,12 +69,12 @@ class Lessons:
     features: Features | None = None
 
     @classmethod
-    def of(cls, items: list[Lesson], features: Features, vectors: np.ndarray | None = None) -> "Lessons":
+    def of(cls, items: list[Lesson], features: Features, vectors: np.ndarray | None = None) -> Lessons:
         vectors = features.examples(map(Lesson.content, items)) if vectors is None else vectors
         rows, titles = np.array([i.row for i in items], np.int64), np.array([i.kind == "title" for i in items], bool)
         return cls(items, Table(vectors, rows, titles), features)
 
-    def plus(self, items: list[Lesson], replies: Sequence[Reply], features: Features | None) -> "Lessons":
+    def plus(self, items: list[Lesson], replies: Sequence[Reply], features: Features | None) -> Lessons:
         """`features` are those of the model's memory. Without them, the first lessons choose the encoder."""
         if not items:
             return self
@@ -82,21 +82,21 @@ class Lessons:
         features = self.features or features or features_for([i.turns[-1][1] for i in items], texts_of(replies))
         return Lessons(self.items + items, self.table.plus(Lessons.of(items, features).table), features)
 
-    def without(self, unwanted: Callable[[Lesson], bool]) -> "Lessons":
+    def without(self, unwanted: Callable[[Lesson], bool]) -> Lessons:
         kept = [number for number, item in enumerate(self.items) if not unwanted(item)]
         if len(kept) == len(self.items):
             return self
         items = [self.items[number] for number in kept]
         return Lessons(items, self.table.select(np.array(kept)), self.features) if kept else Lessons()
 
-    def of_rows(self, rows: Iterable[int]) -> "Lessons":
+    def of_rows(self, rows: Iterable[int]) -> Lessons:
         """For a bank that keeps only these rows."""
         moved = {old: new for new, old in enumerate(rows)} if self.items else {}
         kept = self.without(lambda item: item.row not in moved)
         items = [item._replace(row=moved[item.row]) for item in kept.items]
         return Lessons.of(items, kept.features, kept.table.vectors) if kept.features else kept
 
-    def read_by(self, features: Features | None) -> "Lessons":
+    def read_by(self, features: Features | None) -> Lessons:
         """With the vectors of `features`, if they are given."""
         if features is None or self.features is None:
             return self

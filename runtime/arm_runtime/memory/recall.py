@@ -25,7 +25,7 @@ class Recall:
         self._untaught = float(1 - self._taught.mean()) if as_whole else 0.0
 
     @classmethod
-    def of_list(cls, memory: Memory | None, replies: Sequence[Reply]) -> "Recall | None":
+    def of_list(cls, memory: Memory | None, replies: Sequence[Reply]) -> Recall | None:
         """None where the memory knows none of the replies."""
         if memory is None or (links := memory.link(replies, as_whole=False)).labels.max(initial=-1) < 0:
             return None

@@ -37,7 +37,7 @@ class Table:
         self._signs, self._chats = _signs(vectors), vectors[:, 3].any(1)
 
     @classmethod
-    def empty(cls) -> "Table":
+    def empty(cls) -> Table:
         return cls(np.empty((0, 4, WIDTH), np.int8), np.empty(0, np.int64), np.empty(0, bool))
 
     def __len__(self) -> int:
@@ -46,7 +46,7 @@ class Table:
     def __reduce__(self) -> tuple:
         return Table, (self.vectors, self.labels, self.titles)
 
-    def plus(self, new: "Table") -> "Table":
+    def plus(self, new: Table) -> Table:
         if not len(new) or not len(self):
             return new if len(new) else self
         size, room = len(self) + len(new), vars(self).pop("_room", None)
@@ -60,7 +60,7 @@ class Table:
             setattr(joined, name, np.concatenate([getattr(self, name), getattr(new, name)], -1))
         return joined
 
-    def select(self, rows: np.ndarray, labels: np.ndarray | None = None) -> "Table":
+    def select(self, rows: np.ndarray, labels: np.ndarray | None = None) -> Table:
         return Table(self.vectors[rows], self.labels[rows] if labels is None else labels, self.titles[rows])
 
     def near(self, query: np.ndarray) -> np.ndarray:

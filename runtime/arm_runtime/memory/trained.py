@@ -37,7 +37,7 @@ class Links(NamedTuple):
     practised: np.ndarray  # whether the model was trained on it in this wording, and often enough to be trusted
 
     @classmethod
-    def none(cls, replies: int) -> "Links":
+    def none(cls, replies: int) -> Links:
         return cls(np.full(replies, -1), np.zeros(replies, bool))
 
 
@@ -113,7 +113,7 @@ class Memory:
             (folder / name).write_bytes(content)
 
     @classmethod
-    def load(cls, file: Callable[[str], Path]) -> "Memory | None":
+    def load(cls, file: Callable[[str], Path]) -> Memory | None:
         """`file` finds a file of the model's, or raises `FileNotFoundError`."""
         try:
             arrays = load_file(file(MEMORY_FILE))

@@ -51,7 +51,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
         before = error.object[: error.start].rpartition(b"\n")[2][-30:].decode(errors="ignore")
         where = f" after {quoted(before)}" if before else ""
         raise ValueError(f"{path}: not UTF-8 text{where}; save it as UTF-8 (in Excel, 'CSV UTF-8')") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile):
+    except EOFError, zlib.error, gzip.BadGzipFile:
         raise ValueError(f"{path}: the gzip data is cut off or damaged") from None
     except OSError as error:
         raise ValueError(f"{path}: cannot be read: {error.strerror}") from None

@@ -156,7 +156,7 @@ def _examples(value: Any) -> list[Any]:
     if isinstance(value, str):
         try:
             value = json.loads(value) if re.match(r'\[\s*["\[{\]]', value) else value.splitlines()
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise ValueError("'examples' starts like a JSON list, but is not valid JSON") from None
     if (value := _storable(value)) is None:
         return []

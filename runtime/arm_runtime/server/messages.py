@@ -1,7 +1,7 @@
 """What requests and answers hold, and the limits on a request."""
 
 import json
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
@@ -96,10 +96,7 @@ class RerankAnswer(BaseModel):
     results: list[RerankHit]
 
 
-Shape = TypeVar("Shape", bound=BaseModel)
-
-
-def parse(body: bytes, shape: type[Shape]) -> Shape:
+def parse[Shape: BaseModel](body: bytes, shape: type[Shape]) -> Shape:
     """Errors give the place and the cause, and quote nothing from the body."""
     try:
         value = json.loads(body)

@@ -47,7 +47,7 @@ async def _read(request: Request) -> bytes:
             async for chunk in request.stream():
                 body += chunk
                 _check_size(len(body))
-    except (ClientDisconnect, TimeoutError):
+    except ClientDisconnect, TimeoutError:
         raise HTTPException(408, f"the body did not arrive within {MAX_UPLOAD_SECONDS:g} seconds") from None
     return bytes(body)
 

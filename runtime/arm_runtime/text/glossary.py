@@ -34,7 +34,7 @@ class Glossary:
         self._may_start = np.zeros(_FILTER_SIZE, bool)
         self._may_start[[key[0] % _FILTER_SIZE for key in self._rows]] = True
 
-    def merged(self, changes: Mapping[str, str | None]) -> "Glossary":
+    def merged(self, changes: Mapping[str, str | None]) -> Glossary:
         """A glossary with entries added, replaced or, where the description is None, removed."""
         entries = {key: (self.keywords[row], self.descriptions[row]) for key, row in self._rows.items()}
         for keyword, description in changes.items():

@@ -38,18 +38,18 @@ class Tokens(NamedTuple):
     lengths: np.ndarray  # (texts,), never zero
 
     @classmethod
-    def join(cls, parts: Sequence["Tokens"]) -> "Tokens":
+    def join(cls, parts: Sequence[Tokens]) -> Tokens:
         return cls(np.concatenate([p.codes for p in parts]), np.concatenate([p.lengths for p in parts]))
 
     def starts(self) -> np.ndarray:
         return self.lengths.cumsum() - self.lengths
 
-    def select(self, rows: np.ndarray, starts: np.ndarray | None = None) -> "Tokens":
+    def select(self, rows: np.ndarray, starts: np.ndarray | None = None) -> Tokens:
         """The texts at `rows`. Pass `starts` to spare computing them for a large collection."""
         lengths = self.lengths[rows]
         return Tokens(self.codes[spans((self.starts() if starts is None else starts)[rows], lengths)], lengths)
 
-    def split(self, blocks: Iterable[slice]) -> Iterator["Tokens"]:
+    def split(self, blocks: Iterable[slice]) -> Iterator[Tokens]:
         """The given consecutive ranges of texts."""
         start = 0
         for block in blocks:
