@@ -3,7 +3,7 @@
     python scripts/benchmarks/desks.py DATA runs/desks [--desks abcd star-300] [--systems arm svm] [--split dev]
 
 Each desk and system is measured once, and kept under `runs/desks/DESK/`; delete its files there to measure it again.
-With the split `test`, all that is kept is recorded as the tables "desks" and "desks-time".
+With the split `test`, all that is kept is recorded in the tables "desks" and "desks-time", whose other cells stay.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -146,19 +147,22 @@ def measure(score: Scorer, examples: list[Example]) -> dict[str, float]:
 
 
 def record(known: dict[str, Desk], runs: Path) -> None:
-    accuracy, times = [], []
-    for name, desk in known.items():
-        paths = {title: runs / name / f"{system}.test.json" for system, (title, _) in SYSTEMS.items()}
-        cells: dict[str, dict[str, float]] = {
-            title: json.loads(path.read_bytes()) if path.exists() else {} for title, path in paths.items()
-        }
-        for key, title in (("r@1", desk.title), ("auc", f'{desk.title}, AUC for "nothing fits"')):
-            if any(key in cell for cell in cells.values()):
-                accuracy.append({"Desk": title, **{system: cell.get(key) for system, cell in cells.items()}})
-        spent = {title: seconds(runs / name / system) for system, (title, _) in SYSTEMS.items()}
-        times.append({"Desk": desk.title, **{title: round(s) for title, s in spent.items() if s is not None}})
-    figures.record("desks", accuracy)
-    figures.record("desks-time", times)
+    tables = {name: {row["Desk"]: row for row in figures.recorded()[name]} for name in ("desks", "desks-time")}
+    for (name, desk), (system, (title, _)) in product(known.items(), SYSTEMS.items()):
+        if (path := runs / name / f"{system}.test.json").exists():
+            found, spent = json.loads(path.read_bytes()), seconds(runs / name / system)
+            for table, row, value in (
+                ("desks", desk.title, found["r@1"]),
+                ("desks", f'{desk.title}, AUC for "nothing fits"', found.get("auc")),
+                ("desks-time", desk.title, spent and round(spent)),
+            ):
+                if value is not None:
+                    tables[table].setdefault(row, {"Desk": row})[title] = value
+    columns = ["Desk", *(title for title, _ in SYSTEMS.values())]
+    for table, rows in tables.items():
+        used = [column for column in columns if any(column in row for row in rows.values())]
+        ordered = [row for desk in known.values() for title, row in rows.items() if title.startswith(desk.title)]
+        figures.record(table, [{column: row.get(column) for column in used} for row in ordered])
 
 
 def main() -> None:
