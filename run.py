@@ -21,11 +21,18 @@ def python(*arguments: str, quiet: bool = False) -> int:
     return subprocess.run([PYTHON, *arguments], cwd=ROOT, capture_output=quiet).returncode
 
 
-def install_cpu_torch() -> None:
-    """On Linux, pip's default torch brings gigabytes of CUDA. uv knows where PyTorch keeps its small build."""
-    python("-m", "pip", "install", "--quiet", "uv")
-    if python("-m", "uv", "pip", "install", "--python", str(PYTHON), "--torch-backend", "cpu", "torch"):
+def install(target: str) -> int:
+    """uv is three times as fast as pip, and knows where PyTorch keeps its build without gigabytes of CUDA."""
+    outdated = PYTHON.exists() and python("-c", f"import sys; assert sys.version_info[:2] == {VERSION}", quiet=True)
+    venv.create(ROOT / ".venv", clear=bool(outdated), with_pip=True, symlinks=os.name != "nt")
+    pip, wanted = ["-m", "pip", "install", "--quiet"], ["--editable", target]
+    uv = ["-m", "uv", "pip", "install", "--quiet", "--python", str(PYTHON)]
+    python(*pip, "uv")
+    if sys.platform == "linux" and not shutil.which("nvidia-smi"):
+        if not python(*uv, "--torch-backend", "cpu", *wanted, quiet=True):
+            return 0
         print("Found no CPU build of torch, so the default one is installed.", file=sys.stderr)
+    return python(*uv, *wanted) and python(*pip, *wanted)  # only pip knows a mirror that pip.conf names
 
 
 def main() -> int:
@@ -41,10 +48,7 @@ def main() -> int:
     installed, wanted = ROOT / ".venv" / f"installed-{args.task}", (ROOT / "pyproject.toml").read_bytes()
     if not installed.exists() or installed.read_bytes() != wanted:
         print("Installing into .venv; this takes a few minutes, once.", file=sys.stderr)
-        venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
-        if sys.platform == "linux" and not shutil.which("nvidia-smi") and python("-c", "import torch", quiet=True):
-            install_cpu_torch()
-        if failed := python("-m", "pip", "install", "--quiet", "--editable", target):
+        if failed := install(target):
             return failed
         installed.write_bytes(wanted)
     return python("-m", *command, *more)
