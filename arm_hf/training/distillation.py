@@ -91,8 +91,9 @@ class Imitation:
         self.student, self.targets, self.tokens = student, targets, student.tokenize(texts, TRAINING_TOKENS)
         self.starts, sample = self.tokens.starts(), np.arange(0, len(texts), len(texts) // 5000 + 1)
         with torch.no_grad():  # turns the targets' space to where the student's vectors already lie
-            self.centre = targets[sample].float().mean(0)
-            left, _, right = torch.linalg.svd((targets[sample] - self.centre).T @ self._vectors(sample), False)
+            some = targets[torch.from_numpy(sample)].float()
+            self.centre = some.mean(0)
+            left, _, right = torch.linalg.svd((some - self.centre).T @ self._vectors(sample), False)
             self.turn = left @ right
 
     def _vectors(self, rows: np.ndarray) -> Tensor:

@@ -107,7 +107,7 @@ def from_word2vec(preset: Preset, conversations: Dataset, settings: dict[str, An
     )
     tokens = TextPacker(model.tokenizer)(sampled_texts(conversations), _WORD2VEC_TOKENS)
     table = model.get_input_embeddings().weight.data.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
-    seen = np.unique(tokens.codes & ID_MASK)
+    seen = torch.from_numpy(np.unique(tokens.codes & ID_MASK))
     vectors = skip_gram(tokens, *table.shape)[seen]
     vectors -= vectors.mean(0)
     # On little text they stay so short that a recurrent layer's biases drown them.

@@ -15,11 +15,11 @@ from unicodedata import normalize
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from arm_runtime.text.tokens import WORD, visible
+from arm_runtime.text.tokens import START, WORD, visible
 
 MIN_CONVERSATIONS = 10
 MAX_NEW_WORDS = 8_000
-PAD, UNKNOWN, START = "[PAD]", "[UNK]", "▁"
+PAD, UNKNOWN = "[PAD]", "[UNK]"
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 

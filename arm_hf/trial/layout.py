@@ -55,8 +55,8 @@ class _Side(NamedTuple):
         owner, cell = np.zeros(used.shape, int), np.full(used.shape, most + 1)
         owner[used], cell[used] = np.arange(len(lengths)).repeat(counts), spans(np.zeros_like(counts), counts)
         cells = np.where(cell < counts[owner] - 1, owner * most + cell, -1)
-        owner, place = owner.repeat(STRIDE, 1), (cell[..., None] * STRIDE + np.arange(STRIDE)).reshape(len(cell), -1)
-        return cls(owner, np.minimum(place, side - 1), place < lengths[owner], cells)
+        text, place = owner.repeat(STRIDE, 1), (cell[..., None] * STRIDE + np.arange(STRIDE)).reshape(len(cell), -1)
+        return cls(text, np.minimum(place, side - 1), place < lengths[text], cells)
 
 
 def lay_out(corpus: Corpus, windows: np.ndarray, replies: np.ndarray, knowledge: bool, device: str) -> Batch:

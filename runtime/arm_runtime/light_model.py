@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
 
 from arm_runtime import checkpoint_format as stored
 from arm_runtime.extras import FULL_PACKAGE
@@ -18,6 +17,7 @@ from arm_runtime.memory.trained import MEMORY_FILE, Memory
 from arm_runtime.onnx_engine import OnnxEngine
 from arm_runtime.parallel import usable_threads
 from arm_runtime.ranker import Ranker
+from arm_runtime.text.backend import read_backend
 from arm_runtime.text.glossary import Glossary
 
 _FORMAT_1 = {"match_words": False, "scope_size": 0}  # what a config of that format lacks
@@ -30,7 +30,7 @@ class NeedsTorch(ValueError):
 class _Tokenizer(NamedTuple):
     """What tokenising reads of a transformers tokenizer."""
 
-    backend_tokenizer: Tokenizer
+    backend_tokenizer: Any
     pad_token_id: int | None
 
 
@@ -64,7 +64,7 @@ def load(source: str | os.PathLike | None = None, *, subfolder: str = "", **hub_
     if config.model_type != "arm" or config.encoder != "convolution":
         raise NeedsTorch(f"{place}: only the preset `arm` runs without torch; this model needs {FULL_PACKAGE}")
     with stored.reading(place, stored.TOKENIZER_FILE):
-        backend = Tokenizer.from_buffer(file(stored.TOKENIZER_FILE).read_bytes())
+        backend = read_backend(file(stored.TOKENIZER_FILE).read_bytes())
         stored.check_vocabulary(backend.get_vocab_size(), config)
         pad = json.loads(file(stored.TOKENIZER_CONFIG_FILE).read_bytes()).get("pad_token")
         tokenizer = _Tokenizer(backend, pad and backend.token_to_id(pad))

@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from arm_runtime.memory.bert import Bert, halved
+from arm_runtime.text.backend import read_backend
 
 ENGLISH, MULTILINGUAL = "english", "multilingual"
 SOURCES = {
@@ -36,7 +36,7 @@ class SentenceEncoder:
         """Raises `ImportError` where it needs onnxruntime and finds none."""
         self.kind, self.name = kind, _name(tokens, weights)
         self.files = {TOKENS_FILE: tokens, WEIGHTS_FILES[kind]: weights}
-        self._tokenizer, self._run = _tokenizer(tokens), _onnx(weights) if kind == ENGLISH else Bert(weights)
+        self._tokenizer, self._run = read_backend(tokens), _onnx(weights) if kind == ENGLISH else Bert(weights)
 
     def __reduce__(self) -> tuple:
         return SentenceEncoder, (self.kind, *self.files.values())
@@ -53,7 +53,7 @@ def kind_for(texts: Sequence[str]) -> str:
     """Multilingual, if enough of the texts are mostly words that the English vocabulary lacks."""
     if (tokens := _download(ENGLISH, "tokenizer.json")) is None:
         return ENGLISH
-    known, foreign, total = _tokenizer(tokens).token_to_id, 0, 0
+    known, foreign, total = read_backend(tokens).token_to_id, 0, 0
     for text in texts[:: len(texts) // _SAMPLE + 1]:
         words = _LETTERS.findall(text[:300].lower())
         letters, unknown = sum(map(len, words)), sum(len(w) for w in words if not w.isascii() or known(w) is None)
@@ -106,13 +106,6 @@ def _download(kind: str, name: str) -> bytes | None:
             f"can't download {repository}, the sentence encoder for examples and titles ({type(error).__name__}); "
             f"set HF_HUB_OFFLINE=1 to go on without it: {WITHOUT_ENCODER}"
         ) from error
-
-
-def _tokenizer(tokens: bytes) -> Tokenizer:
-    tokenizer = Tokenizer.from_buffer(tokens)
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
 
 
 def _onnx(weights: bytes) -> Callable[[np.ndarray], np.ndarray]:

@@ -16,11 +16,13 @@ import numpy as np
 
 # A word is a run of anything but spaces, punctuation, symbols and scripts written without spaces; each of those
 # stands alone. `\w` would cut Indic and Thai words at their vowel signs.
-WORD = (
+LETTER = (
     r"[^\s!-/:-@\[-`{-~"
     "\u00a1-\u00bf\u2000-\u2bff\u3000-\u30ff\u3400-\u9fff\ufe00-\uff20\U0001f000-\U0003ffff"
-    r"]+|\S"
+    "]"
 )
+WORD = rf"{LETTER}+|\S"
+START = "▁"  # marks the piece that begins a word
 SHAPES = 8
 ID_MASK, SHAPE_SHIFT, WORD_START, WORD_SHIFT = (1 << 20) - 1, 20, 1 << 23, 24
 
@@ -87,16 +89,18 @@ class TextPacker(dict[str, bytes]):
 
     def __init__(self, tokenizer: Any, match_words: bool = False) -> None:
         self.tokenizer, self.backend = tokenizer, tokenizer.backend_tokenizer
-        self.backend.no_padding()
-        self.backend.no_truncation()
         self.blank = array("q", [(tokenizer.pad_token_id or 0) | WORD_START]).tobytes()
         self.match_words = match_words
         self.unknown, self.first_byte = map(self.backend.token_to_id, ("[UNK]", "<0x00>"))
-        # Where the tokenizer only lowers a plain word and marks its start, its last step alone is much quicker.
-        self._split = self.backend.model.tokenize
-        self._is_plain = self.first_byte is not None and all(
-            self._ids(probe) == self._plain_ids(probe.strip()) for probe in ("Qz7x", " THE")
-        )
+        self._is_plain = False
+        if hasattr(self.backend, "model"):  # tokenizers 1 has none, and is quick as it is
+            self.backend.no_padding()
+            self.backend.no_truncation()
+            # Where the tokenizer only lowers a plain word and marks its start, its last step alone is much quicker.
+            self._split = self.backend.model.tokenize
+            self._is_plain = self.first_byte is not None and all(
+                self._ids(probe) == self._plain_ids(probe.strip()) for probe in ("Qz7x", " THE")
+            )
 
     def __reduce__(self) -> tuple[type, tuple[Any, bool]]:
         return TextPacker, (self.tokenizer, self.match_words)
@@ -105,7 +109,7 @@ class TextPacker(dict[str, bytes]):
         return self.backend.encode(spaced.encode(errors="replace").decode(), add_special_tokens=False).ids
 
     def _plain_ids(self, word: str) -> list[int]:
-        return [token.id for token in self._split("▁" + word.lower())]
+        return [token.id for token in self._split(START + word.lower())]
 
     def _foreign(self, word: str, ids: list[int]) -> list[tuple[str, int]]:
         """The tokens of a word beyond ASCII, each with the text that it is matched by.
