@@ -9,6 +9,7 @@ from arm_runtime.text.tokens import ID_MASK, Tokens
 
 _WINDOW, _NEGATIVES, _FREQUENT = 5, 5, 1e-3
 _PAIRS_A_TOKEN, _BATCH, _SHARED_NEGATIVES, _RATE = 8, 2048, 64, 0.1
+_MIN_STEPS = 100  # after fewer, the vectors all lie along one direction
 
 
 def skip_gram(tokens: Tokens, vocabulary: int, width: int) -> Tensor:
@@ -23,7 +24,7 @@ def skip_gram(tokens: Tokens, vocabulary: int, width: int) -> Tensor:
     contexts = torch.zeros(vocabulary, width, requires_grad=True)
     optimizer = torch.optim.Adagrad([words, contexts], _RATE, initial_accumulator_value=0.01)
     nearness = torch.arange(_WINDOW, 0, -1.0)
-    for _ in range(-(-_PAIRS_A_TOKEN * len(ids) // _BATCH)):
+    for _ in range(max(_MIN_STEPS, _PAIRS_A_TOKEN * len(ids) // _BATCH)):
         first = torch.randint(len(ids), (_BATCH,), generator=draw)
         second = (first + 1 + nearness.multinomial(_BATCH, True, generator=draw)) % len(ids)
         pairs = torch.stack([first, second])[:, owner[first] == owner[second]]
