@@ -67,3 +67,9 @@ def test_a_formula_stays_text_and_the_file_is_as_private_as_the_log():
     assert mined(["=SUM(one, two) adds them up"] * 10) == {"=SUM(one, two) adds them up": 10}
     assert list(csv.reader(Path("found.csv").read_text("utf-8-sig").splitlines()))[1][1].startswith("'=SUM")
     assert Path("found.csv").stat().st_mode == Path("log.json").stat().st_mode
+
+
+def test_an_ordinary_word_with_a_capital_is_no_name():
+    logged = ["May I have your frame number please?"] * 60
+    logged += [f"Please give your {word} ID or your postcode." for word in ("frame", "Frame") for _ in range(12)]
+    assert mined(logged)["Please give your frame ID or your postcode."] == 24

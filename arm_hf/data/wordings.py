@@ -34,6 +34,8 @@ class Wordings:
         # "May" and "Can" also have a capital inside a turn, where two messages were joined.
         self._openers = {word for word, count in opening.items() if count > inside[word]}
         self._names = {word for word, count in inside.items() if word.istitle() and count > inside[word.lower()]}
+        # Agents who mostly write "account" mean no name by "Account".
+        self._ordinary = {word.title() for word, count in inside.items() if count > 2 * inside[word.title()] + 10}
         self._word = lru_cache(maxsize=1 << 17)(self._word_of)
 
     def of(self, text: str) -> Wording:
@@ -79,7 +81,7 @@ class Wordings:
         if len(token) == 1 and not token.isalnum():
             return ""
         word = normalize("NFKC", token).lower()
-        is_capital = len(token) > 1 and token.istitle() and token not in self._openers
+        is_capital = len(token) > 1 and token.istitle() and token not in self._openers and token not in self._ordinary
         is_name = is_capital and (not opens or token in self._names)
         return SLOT if is_name or any(map(str.isdigit, word)) else self._common.get(word, SLOT)
 
