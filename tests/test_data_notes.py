@@ -31,6 +31,7 @@ PLAIN = [
     ("Visibility", "AllUsers", "InternalUsers", "AllUsers"),
     ("audience", "everyone", "team", "everyone"),
     ("channel", "email", "internal-note", "email"),
+    ("channel", "email", "agent-to-agent", "email"),
     ("status", "open", "DRAFT", "sent"),
     ("state", "published", "hidden", "published"),
     ("element", "comments", "work_notes", "comments"),
@@ -73,6 +74,10 @@ DOUBTFUL = [
     ("is_ai_draft", 0, 1, 0),
     ("InternalAnalysisFlag", False, True, False),
     ("tags", None, "not for customer", None),
+    ("is_last_draft", False, True, False),
+    ("tags", None, "non-public", None),
+    ("user_role", "customer", "collaborator", "agent"),
+    ("type", "https://bells.example/reply", "https://bells.example/note", "https://bells.example/reply"),
     ("Vermerk", None, "intern", "extern"),
 ]
 OPAQUE = [
@@ -98,6 +103,14 @@ OPAQUE = [
     ("customer", 1, 0, 1),
     ("ai_suggestion", 0, 1, 0),
     ("headers", {}, {"X-Internal": "yes"}, {}),
+    ("type_id", 10001, 10003, 10002),
+    ("flags", 512, 4096, 8192),
+    ("ticket_entry_type", "A", "B", "C"),
+    ("approved_at", None, None, AT),
+    ("discarded_by", None, "Uma", None),
+    ("customer_can_read", True, False, True),
+    ("is_summary", False, True, False),
+    ("auto_saved", 0, 1, 0),
     ("colour", "white", "yellow", "blue"),
     ("類型", "訊息", "備註", "回覆"),
 ]
@@ -203,7 +216,7 @@ def test_marks_in_the_role_and_the_text(note):
 
 
 USUAL = {
-    "channel": ["email", "chat", "phone"],
+    "channel": ["email", "Microsoft Teams", "phone"],
     "priority": [1, 2, 3],
     "status": ["new", "waiting on customer", "forwarded to the repair team"],
     "Ticket Type": ["question", "incident", "problem"],
@@ -221,6 +234,9 @@ USUAL = {
     "language": ["en", "en", "de"],
     "csat_score": [None, None, 5],
     "first_response_time": [None, 40, None],
+    "is_first_response": [False, True, False],
+    "wait_min": [None, 3, 5],
+    "posted_at": [AT, AT, AT],
     "has_attachments": [True, False, True],
     "attachments": [None, None, "hinge.png"],
     "word_count": [4, 2, 3],

@@ -24,10 +24,15 @@ _HIDING = _set(
 _SHOWING = _set("public publicly published publish visible external externally show shown facing öffentlich")
 _SENDING = _set("sent send delivered emailed notified notify")
 _STAFF = _set("agents staff team teams teammates admins employees operators colleagues moderators backoffice office")
-_HINTS = _STAFF | _set(
-    "comment comments commentary memo remark annotation aside side mention only forward forwarded fwd approval"
-    " unapproved suggestion suggested consult coaching barge discussion log analysis reasoning thinking noted"
-    " drafted autosaved discarded scheduled queued outbox unreviewed withheld suppressed"
+_HELD_BACK = _set("drafted autosaved discarded scheduled unreviewed withheld suppressed")
+_HINTS = (
+    (_STAFF - {"teams"})
+    | _HELD_BACK
+    | _set(  # Teams is a channel
+        "comment comments commentary memo remark annotation aside side mention only forward forwarded fwd approval"
+        " unapproved suggestion suggested consult coaching barge discussion log analysis reasoning thinking noted"
+        " queued outbox sticky huddle collaborator"
+    )
 )
 _NEUTRAL = _set(
     "is was a as to for from in on by the customer customers client clients requester end user users portal comment"
@@ -43,6 +48,8 @@ _OWNERS = _set(
     "ticket case issue customer requester contact account user author sender agent assignee content mime media file"
     " device product order request problem plan created from browser channel"
 )
+_MESSAGES = _set("message msg comment entry post reply article part")
+_CODED = _set("type subtype kind class flags visibility audience privacy level")  # even a long number is a category
 _AUTHORS = _set("user author sender agent")
 _PEOPLE = _set("customer client user contact agent team group")  # alone as a name, with 0 and 1, these are flags
 _ORDINARY = _set(
@@ -53,15 +60,17 @@ _ORDINARY = _set(
     " urgency severity impact subject title topic category subcategory tag tags label labels intent sentiment emotion"
     " language lang locale country city region location latitude longitude browser os device platform product sku plan"
     " tier segment version model score rating csat nps satisfaction feedback count length words chars tokens size"
-    " duration seconds secs sec minutes mins hours ms latency sla cc bcc attachment format weight confidence reason"
-    " resolution disposition role speaker ticket case conversation thread session macro template amount price cost"
-    " currency emails users act acts slots entities domain service priorität priorité prioridad betreff sprache"
+    " duration seconds secs sec minutes mins min hours hrs days ms latency sla cc bcc attachment format"
+    " weight confidence reason resolution disposition role speaker ticket case conversation thread session macro template"
+    " amount price cost currency emails users act acts slots entities domain service"
+    " priorität priorité prioridad betreff sprache"
 )
 _HARMLESS_FLAGS = _set(
     "attachment attachments read unread edited html sla breached first last escalated resolved solved closed reopened"
     " spam automated automatic auto bot ai macro template starred pinned urgent vip translated truncated redacted"
     " satisfied helpful subscribed locked hours"
 )
+_AROUND_FLAGS = _HARMLESS_FLAGS | _NEUTRAL | _ORDINARY | _set("has response generated business within outside met")
 _UNREAD = _set(
     "attachments files blocks reactions tool function profile avatar body text html preview snippet blurb summary"
     " description signature headers"
@@ -87,7 +96,8 @@ USUAL_KINDS = (
 _KNOWN = _HIDING | _SHOWING | _SENDING | _HINTS | _NEUTRAL | _CONCERNS | _KINDS | _ORDINARY | {"status", "channel"}
 CALLS = _set("call phone voice")  # as a message's type, the text is what the agent wrote down about the call
 _STAFF_ONLY = re.compile(
-    r"(?:agents?|staff|team|admins?)[ _-]?only|light[ _-]?agent|not[ _-]for[ _-]customers?|do[ _-]not[ _-]send",
+    r"(?:agents?|staff|team|admins?)[ _-]?only|light[ _-]?agent|agent[ _-]to[ _-]agent"
+    r"|no[nt][ _-](?:for[ _-]customers?|public|visible)|do[ _-]not[ _-](?:send|share)",
     re.IGNORECASE,
 )
 _MENTION = re.compile("|".join([_STAFF_ONLY.pattern, *sorted(_HIDING)]), re.IGNORECASE)
@@ -144,7 +154,7 @@ def use_of(name: str) -> Use:
         return Use.SHOWS
     if own & (_SENDING | _SHOWING) and own <= _SENDING | _SHOWING | _set("at date time datetime email"):
         return Use.SENDS if "by" not in leaf and "from" not in leaf else Use.ORDINARY
-    if words & (_HIDING | _SHOWING | _CONCERNS) and not {"last", "count"} & words:
+    if words & (_HIDING | _SHOWING | _CONCERNS) and (path[0] == "is" or not {"last", "count"} & words):
         return Use.AUDIENCE
     if {"to", "for", "recipient", "recipients", "addressee"} & words:
         return (
@@ -153,10 +163,12 @@ def use_of(name: str) -> Use:
             or ("reply" in path[-3:-1] and path[-1] != "customer")
             else Use.RECIPIENT
         )
-    head = next((word for word in reversed(leaf) if word not in ("id", "name", "value", "code")), "id")
+    if words & (_HELD_BACK | {"approved"}) or ("posted" in words and "by" not in words):
+        return Use.UNKNOWN  # not just a time or a name: whether it is there may tell a draft
+    head = _head(leaf)
     if head in _KINDS or (head == "status" and {"message", "delivery", "send", "comment"} & words):
         is_role = head == "type" and _OWNERS & words <= _AUTHORS  # some kinds of agent can write nothing but notes
-        return Use.ROUTE if _OWNERS & words and not is_role else Use.KIND
+        return Use.ROUTE if _OWNERS & words and not is_role and not _MESSAGES & set(leaf[-2:-1]) else Use.KIND
     if head in ("channel", "status", "medium", "folder", "kanal", "canal", "statut", "estado"):
         return Use.ROUTE
     if path[-1] in _UNREAD:
@@ -164,24 +176,33 @@ def use_of(name: str) -> Use:
     return Use.ORDINARY if path[-1] in _ORDINARY or _HARMLESS_FLAGS & words else Use.UNKNOWN
 
 
+def _head(words: tuple[str, ...]) -> str:
+    return next((word for word in reversed(words) if word not in ("id", "name", "value", "code")), "id")
+
+
 def category(name: str, value: Any) -> str:
     """The value as one of a few, where the field could sort messages into notes and replies. Otherwise `EMPTY`."""
     use, text = use_of(name), "" if value is None else str(value).strip()
-    if use is Use.UNREAD or text.casefold() in ("", "null", "none", "nan"):
+    words = parts_of(name)
+    if text.casefold() in ("", "null", "none", "nan"):
         return EMPTY
+    if use is Use.UNREAD:  # `is_summary` is no other form of the text
+        is_flag = "." not in name and words[-1] in ("summary", "preview") and text.casefold() in ("true", "false")
+        return text.casefold() if is_flag else EMPTY
     if use is Use.ORDINARY:
-        words = parts_of(name)
         is_flag = text.casefold() in (YES | NO if words[0] in ("is", "has", "was") else _BOOLEAN)
-        is_flag = is_flag or (text in ("0", "1") and name.casefold() in _PEOPLE)
-        is_kind = words[-1] in ("category", "label") and len(text) < 40 and (text.isdigit() or hints(text))
-        if is_kind or (is_flag and not _HARMLESS_FLAGS.intersection(words)):
+        is_flag = is_flag or (text in ("0", "1") and (name.casefold() in _PEOPLE or words[-1] not in _AROUND_FLAGS))
+        is_kind = words[-1] in ("category", "label", "role") and len(text) < 40 and (text.isdigit() or hints(text))
+        if is_kind or (is_flag and not (_HARMLESS_FLAGS.intersection(words) and _AROUND_FLAGS.issuperset(words))):
             return text.casefold()
         return _mention(text) or EMPTY
     if use is Use.RECIPIENT:
         return text.casefold()
-    if use is Use.AUDIENCE and parts_of(name)[-1] == "id" and not (_KINDS | _CONCERNS).intersection(parts_of(name)):
+    if use is Use.AUDIENCE and words[-1] == "id" and not (_KINDS | _CONCERNS).intersection(words):
         return FILLED
     if _NO_CATEGORY.search(text := re.sub(r"^(\d)\.0$", r"\1", text)):
+        if use is not Use.ROUTE and _head(words) in _CODED:
+            return text[-80:].casefold()
         return (use is Use.UNKNOWN and _mention(text)) or FILLED
     return " ".join(parts_of(text)) if text.isalpha() else text.casefold()
 
