@@ -143,7 +143,8 @@ def test_files_beyond_one_read_are_streamed(write, monkeypatch):
         ("log.json", [{"messages": []}], "holds no messages"),
         ("log.json", "[]", "holds no conversations"),
         ("log.json", "", "empty"),
-        ("log.json", "[" * 50_000, "nested too deeply"),
+        ("log.json", [[{"role": "a" * 501, "content": "b"}]], "too long for a role"),
+        pytest.param("log.json", "[" * 1_000_000, "nested too deeply", id="nested"),
         ("log.jsonl.gz", gzip.compress(LINE.encode())[:-12], "cut off"),
         (
             "log.json",

@@ -163,6 +163,8 @@ def test_replies_in_json_hold_chats_and_no_nan():
     ]
     with pytest.raises(ValueError, match=r"r\.json, record 1: example 1: "):
         read_replies(write_json("r.json", [{"text": REPLY, "examples": [7]}]))
+    with pytest.raises(ValueError, match="record 1: a field is nested more than 100 deep"):
+        read_replies(write_json("r.json", [{"text": REPLY, "tags": json.loads("[" * 101 + "0" + "]" * 101)}]))
 
 
 def test_a_macro_that_writes_a_note_is_no_reply():

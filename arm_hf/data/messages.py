@@ -71,6 +71,8 @@ class MessageReader:
         fields = flattened(record)
         found = self._columns.names_in(fields)
         written = "" if fields[found["role"]] is None else str(fields[found["role"]]).strip()
+        if len(written) > 500:
+            raise ValueError(f"{quoted(written)} is too long for a role; name the right column with --map COLUMN=role")
         role = self._role(found["role"], written, customers)
         by_agent = role is None or ROLES[role] != USER
         if role and ROLES[role] is None:

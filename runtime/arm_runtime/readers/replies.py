@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ logger = logging.getLogger("arm_hf")
 
 FORMULA_STARTS = ("=", "+", "-", "@")  # a spreadsheet runs such a cell, unless an apostrophe comes first
 
+_MAX_DEPTH = 100
 _TEXT = {"text": ("reply", "response", "text", "content", "actions")}
 _LABELS = {"id": ("id", "macro_id", "reply_id"), "title": ("title", "name", "short_code", "shortcut")}
 _EXAMPLES = re.compile(r"examples?(questions?)?\d*")
@@ -135,9 +137,14 @@ def _reply(record: Any, columns: Columns) -> dict[str, Any]:
 
 def _storable(value: Any) -> Any:
     """The value as strict JSON holds it: NaN becomes None, and a date becomes text."""
-    return (
-        value if isinstance(value, str) else json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
-    )
+    if isinstance(value, str):
+        return value
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        nested = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, list | dict))
+        if not (level := list(chain.from_iterable(nested))):
+            return json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
+    raise ValueError(f"a field is nested more than {_MAX_DEPTH} deep")
 
 
 def _macro_text(macro: Mapping[str, Any], actions: Any) -> Any:
