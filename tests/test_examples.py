@@ -207,7 +207,9 @@ def test_explains_what_the_examples_added(model):
 
 def test_the_command_reads_a_files_examples(model_folder, tmp_path, capsys):
     (chat := tmp_path / "chat.json").write_text('[{"role": "user", "content": "delivery"}]')
-    (replies := tmp_path / "replies.csv").write_text("id,reply,examples\nr,One,money\np,Two,parcel\nh,Three,hours\n")
+    (replies := tmp_path / "replies.csv").write_text(
+        "id,reply,examples\nr,We will,money\np,On its way,parcel\nh,From nine,hours\n"
+    )
     assert main(["rank", str(chat), str(replies), "--json", "--min_score", "0.6", "--model", str(model_folder)]) == 0
     assert [hit["id"] for hit in json.loads(capsys.readouterr().out)] == ["p"]
 

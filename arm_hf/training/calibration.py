@@ -17,7 +17,7 @@ from arm_runtime.text.conversation import to_turns
 
 # Before any data: the weights of the examples and of the logit in a softmax, and how far they may be from that.
 _USUAL_WEIGHTS, _WEIGHTS_SPREAD = np.array([1.6, 0.5]), np.array([1.0, 0.3])
-_MODEL_DISCOUNT = 0.5  # the likeliest blend is not the most accurate: the model helps most with the lower ranks
+_MODEL_DISCOUNT = 0.8  # the likeliest blend is not the most accurate: the model helps most with the lower ranks
 
 
 def calibrate(model: Ranker, logits: Sequence[np.ndarray], examples: Sequence[Example]) -> None:
@@ -54,19 +54,19 @@ def blended(model: Ranker, memory: Memory, logits: Sequence[np.ndarray], example
         return float((logsumexp(values, 1) - values[:, 0]).sum() + unusual @ unusual / 2)
 
     of_examples, of_model = minimize(ranking_loss, _USUAL_WEIGHTS, bounds=[(0.1, None), (0.02, None)]).x
-    weight = float(_MODEL_DISCOUNT * of_model / of_examples)
-    top = np.arange(len(raw)), (both @ [1, weight])[:, ::-1].argmax(1)  # a tie counts against the right reply
-    outputs, odds, correct = outputs[:, ::-1][top], model.odds(raw[:, ::-1][top]), top[1] == raw.shape[1] - 1
-    evidence = Evidence(outputs, *map(np.array, zip(*(one[1:] for one in found), strict=True)))
-    weight, usual = weight / model.config.score_scale, np.array(Blend()[1:])
+    weight, usual = float(_MODEL_DISCOUNT * of_model / of_examples / model.config.score_scale), np.array(Blend()[1:])
+    evidence = Evidence(outputs, *(np.array(part)[:, None] for part in zip(*(one[1:] for one in found), strict=True)))
+    odds, line = model.odds(raw), usual
 
-    def loss(line: np.ndarray) -> float:
+    def loss(line: np.ndarray, top: np.ndarray) -> float:
+        chances = Blend(weight, *line).chances(*(np.take_along_axis(a, top, 1) for a in (outputs, odds)), evidence)
         # The less the model counts, the better the defaults hold, and a few examples should not undo them.
-        chances = Blend(weight, *line).chances(outputs, odds, evidence).clip(1e-4, 1 - 1e-4)
-        unusual = (line - usual) / (0.1 + 2 * weight)
-        return float(unusual @ unusual / 2 - np.log(np.where(correct, chances, 1 - chances)).sum())
+        unusual = (line - usual) / (0.1 + 1.5 * weight)
+        return float(unusual @ unusual / 2 - np.log(np.where(top == 0, chances, 1 - chances) + 1e-4).sum())
 
-    line = minimize(loss, usual, bounds=[(0.1, None), (None, 0), (None, None), (None, None)]).x
+    for _ in range(3):  # which reply is on top depends a little on the line
+        top = Blend(weight, *line).chances(outputs, odds, evidence).argmax(1, keepdims=True)
+        line = minimize(loss, line, (top,), bounds=[(0.1, None), (None, 0), (None, None), (None, None)]).x
     return replace(memory, blend=Blend(weight, *line.tolist()))
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 _FLOOR = 0.1  # outputs count by their ratios, but not below about this
 _UNFAMILIAR, _EDGE = 0.21, 0.035
-# Where replies lack examples, a conversation may be theirs though it resembles another's. These hold if nearly all do.
-_UNTAUGHT_FAMILIARITY, _UNTAUGHT_RIVAL = 0.15, 0.3
+# Where replies lack examples, a conversation may be theirs though it resembles another's. These hold at a doubt of 1.
+_UNTAUGHT_FAMILIARITY, _UNTAUGHT_RIVAL = 0.22, 0.45
 
 
 class Evidence(NamedTuple):
@@ -18,22 +18,24 @@ class Evidence(NamedTuple):
     second: float
     familiarity: float
     is_chat: bool
+    best_is_practised: bool
 
 
 class Blend(NamedTuple):
     """The defaults serve wording that the model was not trained on. Training fits one for the rest."""
 
-    model_weight: float = 0.03  # of the model's calibrated log-odds, beside 1 for the examples
+    model_weight: float = 0.05  # of the model's calibrated log-odds, beside 1 for the examples
     scale: float = 3.25
     rival: float = -2.3
     chat: float = -1.1
-    bias: float = 0.85
+    bias: float = 1.0
 
-    def chances(self, outputs: np.ndarray, odds: np.ndarray, evidence: Evidence, untaught: float = 0) -> np.ndarray:
-        """`odds` are the model's log-odds, and `untaught` is the share of replies that have no example."""
-        rival = strength(np.maximum(evidence.second, _UNTAUGHT_RIVAL * untaught))
+    def chances(self, outputs: np.ndarray, odds: np.ndarray, evidence: Evidence, doubt: float = 0) -> np.ndarray:
+        """`odds` are the model's log-odds, and `doubt` grows with the share of replies that have no example."""
+        rival = np.where(2 * outputs > evidence.best + evidence.second, evidence.second, evidence.best)
+        rival = strength(np.maximum(rival, _UNTAUGHT_RIVAL * doubt))
         offset = self.rival * rival + self.chat * evidence.is_chat + self.bias
-        familiar = sigmoid((evidence.familiarity - _UNFAMILIAR - _UNTAUGHT_FAMILIARITY * untaught) / _EDGE)
+        familiar = sigmoid((evidence.familiarity - _UNFAMILIAR - _UNTAUGHT_FAMILIARITY * doubt) / _EDGE)
         return familiar * sigmoid(self.scale * (strength(outputs) + self.model_weight * odds) + offset)
 
 

@@ -9,12 +9,15 @@ import numpy as np
 
 from arm_runtime.cache import Cache
 from arm_runtime.memory.sentences import SentenceEncoder, fetch, kind_for
+from arm_runtime.parallel import parallel_map, usable_threads
 from arm_runtime.text.conversation import USER, Turn
 
 WIDTH, UNIT = 384, 400  # a vector is stored as int8, with the length UNIT
 _TURNS, _DECAY = 10, 0.75
 _ENDS = 1_000  # characters; a longer text keeps this many at each end
 _CACHE_BYTES = 32 << 20
+_RUN = 64  # examples that one thread reads in a row; those of one chat share their turns
+_STOPS = " \n.?!\u3002\uff1f\uff01"
 _TELL_LANGUAGE = 20  # texts
 _WORD = re.compile(r"[^\s!-/:-@\[-`{-~]+|\?")
 _MIX, _SCATTER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
@@ -39,13 +42,19 @@ class Features:
 
     def examples(self, examples: Iterable[Sequence[Turn] | str]) -> np.ndarray:
         """(examples, 4, WIDTH) in int8, for conversations and, as strings, titles. Keeps none of their words."""
-        cache = Cache(_CACHE_BYTES)
-        vectors = (self._title(e, cache) if isinstance(e, str) else self._conversation(e, cache) for e in examples)
-        return np.fromiter(vectors, np.dtype((np.int8, (4, WIDTH))))
+        given, cache = list(examples), Cache(_CACHE_BYTES)
+        vectors = np.empty((len(given), 4, WIDTH), np.int8)
+
+        def read(start: int) -> None:
+            for row, one in enumerate(given[start : start + _RUN], start):
+                vectors[row] = self._title(one, cache) if isinstance(one, str) else self._conversation(one, cache)
+
+        parallel_map(read, range(0, len(given), _RUN), usable_threads())
+        return vectors
 
     def _title(self, text: str, cache: Cache) -> np.ndarray:
-        """A title is nearer to questions with a question mark, and its spelling misleads."""
-        vectors = self._conversation([(USER, text.rstrip(" .?!") + "?")], cache)
+        """Its spelling would mislead."""
+        vectors = self._conversation([(USER, text)], cache)
         if self.sentences:
             vectors[1] = 0
         return vectors
@@ -65,7 +74,8 @@ class Features:
         vectors = cache.get(text)
         if vectors is None and (vectors := self._cache.get(text)) is None:
             clean = text.encode(errors="replace").decode()
-            meaning = self.sentences.encode(clean) if self.sentences else np.zeros(WIDTH)
+            # How a text ends moves its vector, so all end alike. The spelling still tells a question.
+            meaning = self.sentences.encode(clean.rstrip(_STOPS) + "?") if self.sentences else np.zeros(WIDTH)
             vectors = _unit(np.array([meaning, spelling(clean)], np.float32))
             cache.put(text, vectors, vectors.nbytes + text.__sizeof__())
         return vectors

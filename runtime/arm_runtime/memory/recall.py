@@ -1,5 +1,6 @@
 """Brings a model's examples and a bank's to bear on a set of replies."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,9 +21,14 @@ class Recall:
         self._features, self._links, self._as_whole = features, links, as_whole
         self._tables = [memory.table if memory else Table.empty(), own]
         self._labels, self._blend = (len(memory.keys), memory.blend) if memory else (0, Blend())
+        self._practised = memory.practised.copy() if memory else np.zeros(0, bool)  # by label
+        if as_whole:
+            self._practised[links.labels[(links.labels >= 0) & ~links.practised]] = False
         self._taught = links.labels >= 0
         self._taught[own.labels] = True
         self._untaught = float(1 - self._taught.mean()) if as_whole else 0.0
+        # The more examples there are, the likelier it is that one of them resembles a stranger's conversation.
+        self._doubt = self._untaught * min(1.1, 0.55 + math.log10(sum(map(len, self._tables))) / 5)
 
     @classmethod
     def of_list(cls, memory: Memory | None, replies: Sequence[Reply]) -> Recall | None:
@@ -39,9 +45,11 @@ class Recall:
         )
         # The rivals include trained replies that aren't offered: a conversation of theirs fits nothing here.
         labels = np.concatenate([labels, np.where(links[rows] < 0, self._labels + rows, links[rows])])
-        rivals = np.bincount(np.unique(labels, return_inverse=True)[1], np.concatenate(found.weights), 2)
-        second, best = np.sort(rivals)[-2:].tolist()
-        return Evidence(outputs, best, second, found.familiarity, found.is_chat)
+        labels, places = np.unique(labels, return_inverse=True)
+        rivals = np.bincount(places, np.concatenate(found.weights))
+        second, best = np.sort(np.append(rivals, 0))[-2:].tolist()
+        practised = (label := labels[rivals.argmax()]) < self._labels and bool(self._practised[label])
+        return Evidence(outputs, best, second, found.familiarity, found.is_chat, practised)
 
     def contributions(self, turns: Sequence[Turn], row: int) -> list[tuple[int | None, float]]:
         """The examples that speak most for one reply: each one's number in the bank, if it is there, and its weight."""
@@ -62,12 +70,14 @@ class Recall:
         """The log-odds of `rows`, from the model's: as calibrated in training, and `alone` for this many replies."""
         some = slice(None) if rows is None else rows
         outputs, taught, practised = evidence.outputs[some], self._taught[some], self._links.practised[some]
-        chances = self._blend.chances(outputs, odds, evidence, self._untaught)
+        chances = self._blend.chances(outputs, odds, evidence, self._doubt)
+        if self._untaught or not evidence.best_is_practised:
+            claimed = Blend().chances(np.array(evidence.best), np.array(0), evidence, self._doubt)
+        if not evidence.best_is_practised:  # the model prefers what it knows, so it speaks only where that claim fails
+            chances = chances * (1 - claimed)
         if not practised.all():
-            chances = np.where(practised, chances, Blend().chances(outputs, odds, evidence, self._untaught))
+            chances = np.where(practised, chances, Blend().chances(outputs, odds, evidence, self._doubt))
         if self._untaught:
-            # The model has its say as far as the examples claim no reply.
-            claimed = Blend().chances(np.array(evidence.best), np.array(0), evidence, self._untaught)
             rest = (1 - claimed) * sigmoid(alone)
             chances = np.where(taught, chances + (1 - chances) * rest * self._untaught, rest)
         chances = chances.clip(1e-300, 1 - 1e-15)

@@ -4,6 +4,7 @@ Nothing is fitted ahead, so an example counts from the moment that it is added a
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,11 @@ class Table:
     def select(self, rows: np.ndarray, labels: np.ndarray | None = None) -> Table:
         return Table(self.vectors[rows], self.labels[rows] if labels is None else labels, self.titles[rows])
 
+    @cached_property
+    def bare(self) -> np.ndarray:
+        """Marks the titles of replies that have no example."""
+        return ~np.isin(self.labels, self.labels[~self.titles], kind="table")
+
     def near(self, query: np.ndarray) -> np.ndarray:
         """Rows that are likely to hold the nearest examples, found by the signs of their vectors."""
         if len(self) <= _FETCHED:
@@ -89,8 +95,10 @@ class Neighbours(NamedTuple):
 
 def regress(query: np.ndarray, tables: Sequence[Table]) -> Neighbours:
     rows = [table.near(query) for table in tables]
-    vectors = np.concatenate([table.vectors[found] for table, found in zip(tables, rows, strict=True)])
-    titles = np.concatenate([table.titles[found] for table, found in zip(tables, rows, strict=True)])
+    vectors, titles, bare = (
+        np.concatenate([getattr(table, name)[found] for table, found in zip(tables, rows, strict=True)])
+        for name in ("vectors", "titles", "bare")
+    )
     chats, is_chat, has_meaning = vectors[:, 3].any(1), query[3].any(), query[0].any()
     parts = 4 if chats.any() else 2
     vectors = vectors[:, :parts].astype(np.float32).transpose(1, 0, 2)  # (parts, examples, WIDTH)
@@ -105,7 +113,7 @@ def regress(query: np.ndarray, tables: Sequence[Table]) -> Neighbours:
     ends = np.cumsum([len(found) for found in rows])
     weights = np.zeros(ends[-1])
     weights[kept] = solved
-    familiarity = near * np.where(titles, _TITLE_FAMILIARITY, np.where(chats & is_chat, _CHAT_FAMILIARITY, 1))
+    familiarity = near * np.where(bare[kept], _TITLE_FAMILIARITY, np.where(chats & is_chat, _CHAT_FAMILIARITY, 1))
     return Neighbours(rows, np.split(weights, ends[:-1]), float(familiarity.max()), bool(is_chat and chats[0]))
 
 

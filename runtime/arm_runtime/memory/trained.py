@@ -77,8 +77,8 @@ class Memory:
             for row, label in numbered.items():
                 if labels[row] < 0 and label not in taken:
                     labels[row] = label
-        practised = np.array([self._practised.get(text) for text in hashes], float) == labels
-        return Links(labels, practised)
+        same_text = np.array([by_text.get(text, -2) for text in hashes], np.int64) == labels
+        return Links(labels, same_text & self.practised[labels] if self.keys else same_text)
 
     @cached_property
     def _labels(self) -> tuple[dict[str, int], dict[str, int]]:
@@ -87,9 +87,9 @@ class Memory:
         return by_text, {key.id: by_text[key.text] for key in reversed(self.keys) if key.id}
 
     @cached_property
-    def _practised(self) -> dict[str, int]:
-        counts = np.bincount(self.table.labels[~self.table.titles], minlength=len(self.keys))
-        return {text: label for text, label in self._labels[0].items() if counts[label] >= _PRACTICE}
+    def practised(self) -> np.ndarray:
+        """For each label, whether the model saw enough examples of it to be trusted."""
+        return np.bincount(self.table.labels[~self.table.titles], minlength=len(self.keys)) >= _PRACTICE
 
     @cached_property
     def _wordings(self) -> np.ndarray:
