@@ -25,15 +25,12 @@ _SHOWING = _set("public publicly published publish visible external externally s
 _SENDING = _set("sent send delivered emailed notified notify")
 _STAFF = _set("agents staff team teams teammates admins employees operators colleagues moderators backoffice office")
 _HELD_BACK = _set("drafted autosaved discarded scheduled unreviewed withheld suppressed")
-_HINTS = (
-    (_STAFF - {"teams"})
-    | _HELD_BACK
-    | _set(  # Teams is a channel
-        "comment comments commentary memo remark annotation aside side mention only forward forwarded fwd approval"
-        " unapproved suggestion suggested consult coaching barge discussion log analysis reasoning thinking noted"
-        " queued outbox sticky huddle collaborator"
-    )
+_ASIDE = _set(
+    "comment comments commentary memo remark annotation aside side mention only forward forwarded fwd approval"
+    " unapproved suggestion suggested consult coaching barge discussion log analysis reasoning thinking noted"
+    " queued outbox sticky huddle collaborator"
 )
+_HINTS = (_STAFF - {"teams"}) | _HELD_BACK | _ASIDE  # Teams is a channel
 _NEUTRAL = _set(
     "is was a as to for from in on by the customer customers client clients requester end user users portal comment"
     " message msg reply post flag jsd sd work only agent mode value"
@@ -61,8 +58,8 @@ _ORDINARY = _set(
     " language lang locale country city region location latitude longitude browser os device platform product sku plan"
     " tier segment version model score rating csat nps satisfaction feedback count length words chars tokens size"
     " duration seconds secs sec minutes mins min hours hrs days ms latency sla cc bcc attachment format"
-    " weight confidence reason resolution disposition role speaker ticket case conversation thread session macro template"
-    " amount price cost currency emails users act acts slots entities domain service"
+    " weight confidence reason resolution disposition role speaker ticket case conversation thread session"
+    " macro template amount price cost currency emails users act acts slots entities domain service"
     " priorität priorité prioridad betreff sprache"
 )
 _HARMLESS_FLAGS = _set(
