@@ -60,7 +60,7 @@ class Contents:
         """None where no reply has an example."""
         memory = self.memory if self.links.labels.max(initial=-1) >= 0 else None
         features = self.lessons.features or (memory.features if memory else None)
-        return features and Recall(features, memory, self.links, self.lessons.table, as_whole=True)
+        return Recall(features, memory, self.links, self.lessons.table, as_whole=True) if features else None
 
 
 class ReplyBank(Sequence[Reply]):

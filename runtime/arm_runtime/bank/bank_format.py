@@ -5,8 +5,8 @@ import re
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError
@@ -24,7 +24,8 @@ BANK_VERSION, REPLIES_FILE, TENSORS_FILE = 2, "bank.json", "bank.safetensors"
 BANK_FILES = REPLIES_FILE, TENSORS_FILE
 
 
-class Stored(NamedTuple):
+@dataclass(frozen=True)
+class Stored:
     replies: list[Reply]
     index: SearchIndex | None  # None where other weights made it
     fingerprint: str
