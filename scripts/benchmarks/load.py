@@ -170,9 +170,8 @@ def learning(args: argparse.Namespace, replies: list[str], folder: Path) -> dict
     with ThreadPoolExecutor(args.clients) as pool, serving(replies, *flags) as (_, port):
         running, before = pool.map(client, range(args.clients)), call(connect(port), "/health")["model"]
         time.sleep(args.seconds / 2)
-        save_file(
-            {name: weight * 0.99 for name, weight in load_file(model / WEIGHTS_FILE).items()}, model / WEIGHTS_FILE
-        )
+        changed = {name: np.asarray(weight * 0.99) for name, weight in load_file(model / WEIGHTS_FILE).items()}
+        save_file(changed, model / WEIGHTS_FILE)
         time.sleep(args.seconds / 2)
         swapped = call(connect(port), "/health")["model"]["fingerprint"] != before["fingerprint"]
         killing.set()
