@@ -50,7 +50,7 @@ DOUBTFUL = [
     ("source", 0, 2, 0),
     ("post_type", 1, 4, 1),
     ("direction", "inbound", None, "outbound"),
-    ("channel", "email", "side_conversation", "email"),
+    ("channel", "email", "team_chat", "email"),
     ("channel", "email", "private", "email"),
     ("status", "open", "awaiting_approval", "open"),
     ("state", "published", "review", "published"),
@@ -264,7 +264,7 @@ def test_usual_columns_need_no_flag_though_they_change_within_a_ticket(shape):
     assert texts(path) == [[ASK, f"One moment. {REPLY}"]]
 
 
-@pytest.mark.parametrize("mark", [{"private_ids": [1]}, {"internal": [False, True, False]}])
+@pytest.mark.parametrize("mark", [{"private_ids": [1]}, {"note_ids": ["m2"]}, {"internal": [False, True, False]}])
 def test_a_conversation_that_lists_its_notes(mark):
     messages = [{"role": role, "content": text} for role, text in TURNS]
     path = write_json("log.json", [{"messages": messages, **mark}, {"messages": messages[::2]}])
@@ -274,3 +274,19 @@ def test_a_conversation_that_lists_its_notes(mark):
 def test_a_customers_direct_message_is_no_note():
     rows = [(4, role, text, "private_message") for role, text in (TURNS[0], TURNS[2])]
     assert texts(write_csv("log.csv", [("ticket", "role", "body", "channel"), *rows])) == [[ASK, REPLY]]
+
+
+@pytest.mark.parametrize(
+    "mark", [{"meta": {"private": True}}, {"type": "side_conversation"}, {"visibility": {"m2": "internal"}}]
+)
+def test_a_conversation_that_is_marked_as_a_whole(mark):
+    messages = [{"role": role, "content": text} for role, text in TURNS]
+    ordinary = {"messages": messages[::2], "requester": {"private": True}, "notes": ["a regular"]}
+    assert texts(write_json("log.json", [{"messages": messages, **mark}, ordinary])) == [[ASK, REPLY]]
+
+
+def test_a_note_under_a_key_of_its_own():
+    messages = [{"role": role, "note" if text == NOTE else "content": text} for role, text in TURNS]
+    assert texts(write_json("log.json", [messages])) == [[ASK, REPLY]]
+    with pytest.raises(ValueError, match="message 2: no column or key 'content'"):
+        texts(write_json("log.json", [[messages[0], {"role": "agent", "words": REPLY, "private": False}]]))

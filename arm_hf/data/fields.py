@@ -93,7 +93,7 @@ USUAL_KINDS = (
 _KNOWN = _HIDING | _SHOWING | _SENDING | _HINTS | _NEUTRAL | _CONCERNS | _KINDS | _ORDINARY | {"status", "channel"}
 CALLS = _set("call phone voice")  # as a message's type, the text is what the agent wrote down about the call
 _STAFF_ONLY = re.compile(
-    r"(?:agents?|staff|team|admins?)[ _-]?only|light[ _-]?agent|agent[ _-]to[ _-]agent"
+    r"(?:agents?|staff|team|admins?)[ _-]?only|light[ _-]?agent|agent[ _-]to[ _-]agent|side[ _-]conversation"
     r"|no[nt][ _-](?:for[ _-]customers?|public|visible)|do[ _-]not[ _-](?:send|share)",
     re.IGNORECASE,
 )

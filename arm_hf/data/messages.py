@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from arm_hf.data.fields import EMPTY, NO, YES, Use, flattened, hides, hints, use_of
+from arm_hf.data.fields import EMPTY, NO, YES, Use, flattened, hides, hints, parts_of, use_of
 from arm_hf.data.mail import own_words
 from arm_hf.data.notes import Marked, NoteFilter
 from arm_runtime.readers.chats import clean_messages, role_of
@@ -40,6 +40,7 @@ _DIRECTIONS = {
     **dict.fromkeys(["out", "outbound", "outgoing"], "assistant"),
 }
 _EVENTS = {"activity", "event", "lineitem", "system"}
+_READERSHIP = (Use.HIDES, Use.SHOWS, Use.AUDIENCE)
 
 
 class Entry(NamedTuple):
@@ -79,6 +80,10 @@ class MessageReader:
             self._others += 1
             return None
         if "content" not in found and "tool_calls" not in fields:
+            notes = (value for name, value in fields.items() if use_of(name) is Use.HIDES and isinstance(value, str))
+            if by_agent and self._roles and any(note.casefold() not in {"", *NO} for note in notes):
+                self._notes.left_out["it has a note in place of a text"] += 1  # the error would invite mapping it
+                return None
             Columns({"content": CONTENT}, mapping=self._mapping).find(list(fields))
         content = fields.get(found.get("content", ""))
         rest = {
@@ -127,8 +132,8 @@ class MessageReader:
         own: dict[str, Any] = {}
         for name, value in conversation.items():
             if not isinstance(value, list):
-                own |= {} if "." in name or name in ("source", "origin") else {name: value}
-            elif value and isinstance(value[0], int) and use_of(name) in (Use.HIDES, Use.SHOWS, Use.AUDIENCE):
+                own |= {name: value} if _is_about_all(name) else {}
+            elif value and use_of(name) in _READERSHIP and (isinstance(value[0], int) or "ids" in parts_of(name)):
                 if self._mapping.get(fold(name)) == "note":
                     self._notes.left_out[f"{name} is filled"] += 1
                     return True
@@ -206,3 +211,11 @@ def _is_event(fields: Mapping[str, Any]) -> bool:
     """Whether a row records what happened to the ticket. Chatwoot numbers that type of message 2."""
     kinds = {(fold(name), fold(str(value))) for name, value in fields.items() if use_of(name) is Use.KIND}
     return ("messagetype", "2") in kinds or any(value in _EVENTS for _, value in kinds)
+
+
+def _is_about_all(name: str) -> bool:
+    """Whether a conversation's field describes it, and not its first message or a person."""
+    outer, nested, _ = name.partition(".")
+    if nested:
+        return outer in ("meta", "metadata", "properties", "attributes", "flags") or use_of(outer) in _READERSHIP
+    return name not in ("source", "origin")
