@@ -10,7 +10,7 @@ from arm_runtime.text.tokens import LETTER, START
 def read_backend(data: bytes) -> Any:
     """A `tokenizer.json`, ready to encode without padding or truncation."""
     if not hasattr(Tokenizer, "compile"):
-        tokenizer = Tokenizer.from_buffer(data)
+        tokenizer: Any = Tokenizer.from_buffer(data)
         tokenizer.no_padding()
         tokenizer.no_truncation()
         return tokenizer
