@@ -49,8 +49,8 @@ PRESETS = {
         "pieces",
         rates={".table.": 8, "log_idf": 0.5},
         batch_size=8,
-        steps=2000,
-        epochs=(1, 10),
+        steps=900,
+        epochs=(2, 20),
         # A service desk's next step depends on what was settled many turns ago.
         canned={"max_turns": 24, "batch_size": 16, "learning_rate": 4e-3, "steps": 2400, "epochs": (1, 8)},
     ),
