@@ -26,9 +26,9 @@ from arm_runtime.text.conversation import USER, Turn
 from arm_runtime.text.glossary import Glossary
 
 LESSONS = {  # share of the steps
-    **{"vectors": 12, "titles": 22, "intents": 1.5, "tools": 2.5, "commands": 1.5, "support": 3.5, "yes_or_no": 2},
-    **{"refusals": 3, "opposites": 3.5, "numbers": 1.5, "topics": 5, "emails": 2, "letters": 1, "foreign": 1.5},
-    "descriptions": 5,
+    **{"vectors": 12, "titles": 22, "intents": 1.5, "tools": 4, "commands": 1.5, "support": 3.5, "yes_or_no": 2},
+    **{"refusals": 3, "opposites": 7, "numbers": 1.5, "topics": 12, "emails": 2, "letters": 1, "foreign": 1.5},
+    **{"descriptions": 5, "answers": 5},
 }
 _CLUSTERS, _COSINE_SCALE, _VECTOR_WEIGHT = 160, 18, 6
 
@@ -39,7 +39,7 @@ class Steps:
     def __init__(self, model: RankerModel, material: Material, work: Path) -> None:
         self.model, self.material, self.ubuntu = model, material, arm_hf.load("arm-ubuntu")
         self.lessons = Lessons(material.templates, material.verbs())
-        self.rows = {name: Rows(load_conversations(str(material.data / f"{name}.jsonl.gz")), {}) for name in CORPORA}
+        self.rows = {name: Rows(load_conversations(str(material.paths[name])), {}) for name in CORPORA}
         for rows in self.rows.values():
             rows.canned = False  # how often a corpus sends a reply says nothing of another desk
         self.orders: dict[str, list[int]] = {name: [] for name in CORPORA}
@@ -55,7 +55,7 @@ class Steps:
         self.imitation = Imitation(model, self.texts, self.encoded)
         kmeans = MiniBatchKMeans(_CLUSTERS, random_state=0).fit(self._encoded(material.questions))
         self.clusters: list[tuple[list[str], list[str]]] = [([], []) for _ in range(_CLUSTERS)]
-        for side, texts in enumerate([material.questions, material.titles]):
+        for side, texts in enumerate([material.questions, material.titles + material.texts["answers"]]):
             for text, cluster in zip(texts, kmeans.predict(self._encoded(texts)), strict=True):
                 self.clusters[cluster][side].append(text)
         self.clusters = [cluster for cluster in self.clusters if min(map(len, cluster)) >= 24]
@@ -107,8 +107,14 @@ class Steps:
         nearest = (self._encoded(questions) @ self._encoded(pool).T).argmax(1)
         return self._as_encoder(questions, [pool[row] for row in nearest.unique()], disguised=0.9)
 
-    def _as_encoder(self, questions: list[str], titles: list[str], disguised: float) -> Tensor:
-        wanted = _COSINE_SCALE * self._encoded(questions) @ self._encoded(titles).T
+    def answers(self) -> Tensor:
+        """A few desks' questions against their approved replies, or against the titles of those."""
+        replies = [reply for desk in random.sample(list(self.material.desks.values()), 3) for reply in desk]
+        questions, field = [random.choice(reply["examples"]) for reply in replies], random.choice(["title", "text"])
+        return self._as_encoder(questions, [reply[field] for reply in replies], 0.1, 4 * torch.eye(len(replies)))
+
+    def _as_encoder(self, questions: list[str], titles: list[str], disguised: float, bonus: Any = 0) -> Tensor:
+        wanted = _COSINE_SCALE * self._encoded(questions) @ self._encoded(titles).T + bonus
         entries = {invented_name(): title for title in titles} if random.random() < disguised else {}
         replies = [random.choice(FRAMES).format(name) for name in entries] if len(entries) == len(titles) else titles
         typed = [random.choice([text, text.capitalize() + random.choice("?.")]) for text in questions]
@@ -154,7 +160,10 @@ class Steps:
 
     def _exchange(self) -> Example:
         """A question that stands alone, its answer, and another reply on the same subject."""
-        source = random.choice(["tools", "tools", UBUNTU, UBUNTU, "pretraining/schema-guided"])
+        source = random.choice(["tools", "tools", "desks", UBUNTU, UBUNTU, "pretraining/schema-guided"])
+        if source == "desks":
+            right, wrong = random.sample(random.choice(list(self.material.desks.values())), 2)
+            return example([random.choice(right["examples"]), right["text"]], [wrong["text"]])
         if source != "tools":
             texts = random.choice(self.material.openings[source])
             return example(texts[:2], texts[3:])
@@ -171,7 +180,7 @@ class Steps:
         def lesson() -> list[Example]:
             return self.lessons.new_topic(self._exchange(), self._exchange())
 
-        return self._drawn(lesson, 14, email_share=0.4, tokens=192)
+        return self._drawn(lesson, 14, email_share=0.6, tokens=192)
 
     def emails(self) -> Tensor:
         return self._drawn(self._plain, 28, email_share=0.9, tokens=192)

@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,9 +27,10 @@ from arm_hf.evaluation.examples import load_examples
 from arm_hf.evaluation.measure import model_logits
 from arm_hf.model.modeling_ranker import RankerModel
 from arm_hf.pretraining.bundling import bundle
-from arm_hf.pretraining.material import CORPORA, Material
+from arm_hf.pretraining.material import CORPORA, DESK_CHATS, Material
 from arm_hf.pretraining.steps import LESSONS, Steps
 from arm_hf.training import vocabulary
+from arm_hf.training.arguments import has_bfloat16
 from arm_hf.training.calibration import calibrate
 from arm_runtime.text.glossary import Glossary
 from arm_runtime.text.tokens import ID_MASK
@@ -36,7 +38,7 @@ from arm_runtime.text.tokens import ID_MASK
 WRITTEN = Path(__file__).parents[1] / "data"
 # From this step on the rates fall, and the encoder counts for more: chats and templates wear its meanings away.
 LATE, LATE_WEIGHTS = 20_000, {"vectors": 4, "titles": 2, "descriptions": 1.5, "tools": 0.4, "commands": 0.5}
-STEPS, VECTOR_STEPS, RATE, TABLE_RATE = 52_000, 3_000, 1.2e-3, 0.014
+STEPS, VECTOR_STEPS, RATE, TABLE_RATE = 40_000, 3_000, 1.2e-3, 0.014
 VOCABULARY = 29_600  # with this many rows, the model fits in 20 MB
 
 
@@ -70,7 +72,8 @@ def fit(model: RankerModel, steps: Steps, work: Path, total: int) -> float:
     """Trains, or goes on from the last checkpoint. Returns the processor's seconds, over all attempts."""
     kinds = {name: partial(steps.chats, name) for name in CORPORA} | {name: getattr(steps, name) for name in LESSONS}
     shares = {name: share for name, (share, _, _) in CORPORA.items()} | LESSONS
-    table = model.get_input_embeddings()
+    late_shares = {name: shares[name] for name in ("descriptions", "answers", DESK_CHATS)}
+    table: Any = model.get_input_embeddings()
     table.sparse = True  # dense Adam would be slower, and would move a rare word's row far on each sight of it
     optimizers = {
         RATE: torch.optim.AdamW(
@@ -78,7 +81,8 @@ def fit(model: RankerModel, steps: Steps, work: Path, total: int) -> float:
         ),
         TABLE_RATE: torch.optim.SparseAdam([table.weight], betas=(0.0, 0.99)),
     }
-    parts, path, done, seconds = [model, *optimizers.values()], work / "checkpoint.pt", 0, 0.0
+    parts: list[Any] = [model, *optimizers.values()]
+    path, done, seconds = work / "checkpoint.pt", 0, 0.0
     if path.exists():
         done, seconds, states = torch.load(path)
         for part, state in zip(parts, states, strict=True):
@@ -87,9 +91,9 @@ def fit(model: RankerModel, steps: Steps, work: Path, total: int) -> float:
     np.random.seed(done)
     started, losses = time.process_time() - seconds, dict[str, float]()
     for step in (progress := trange(done, total, mininterval=60)):
-        shares["descriptions"] = LESSONS["descriptions"] * (step >= LATE)
+        shares |= {name: share * (step >= LATE) for name, share in late_shares.items()}
         name = "vectors" if step < VECTOR_STEPS and step % 4 else random.choices(list(kinds), list(shares.values()))[0]
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(use_cpu=True)):
             loss = kinds[name]()
         weight = LATE_WEIGHTS.get(name, 1) if step >= LATE else 1
         (weight * loss).backward()

@@ -1,6 +1,6 @@
 """The recipe of the bundled arm-ubuntu, which learns from a trained arm-minilm.
 
-    python scripts/train_ubuntu.py DATA/ubuntu-irc runs/arm-minilm runs/arm-ubuntu [--bundle]
+    python scripts/recipes/ubuntu.py DATA/ubuntu-irc runs/arm-minilm runs/arm-ubuntu [--bundle]
 
 It resumes after an interruption, and keeps about 4 GB of working files beside the output folder. A run that is
 not interrupted leaves its time in `training.json`, for the model card.
