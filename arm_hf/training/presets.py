@@ -48,6 +48,7 @@ PRESETS = {
         ArmModel,
         "pieces",
         rates={".table.": 8, "log_idf": 0.5},
+        learning_rate=3e-3,
         batch_size=8,
         steps=900,
         epochs=(2, 20),
