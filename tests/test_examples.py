@@ -161,11 +161,11 @@ def test_examples_survive_saving_pickling_and_other_weights(model, tmp_path):
 
 
 def test_fields_are_the_banks_own_and_strict_json(model, tmp_path):
-    given = {"text": "a", "tags": ["pay"], "weight": float("nan"), "more": {"values": [float("inf")]}}
+    given = {"text": "a", "tags": ["pay"], "weight": float("nan"), "more": {"values": [float("inf"), np.int64(3)]}}
     bank = model.index([given])
     for reply in (given, best(model, "hi", bank), bank[0]):
         reply["tags"].append("changed")
-    assert bank[0] == {"text": "a", "tags": ["pay"], "weight": None, "more": {"values": [None]}}
+    assert bank[0] == {"text": "a", "tags": ["pay"], "weight": None, "more": {"values": [None, 3]}}
     assert json.loads(saved(bank, tmp_path)["bank.json"])["replies"] == list(bank)
     assert list(model.index(pd.DataFrame([{"text": "a", "id": 1}, {"text": "b"}]))) == [
         {"text": "a", "id": 1},

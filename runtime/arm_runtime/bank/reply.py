@@ -61,4 +61,6 @@ def detached(value: Any) -> Any:
         return type(value)(map(detached, value))
     if isinstance(value, float):
         return value if math.isfinite(value) else None
+    if isinstance(value, np.integer | np.floating | np.bool):
+        return detached(value.item())
     return deepcopy(value) if isinstance(value, list | set | bytearray | np.ndarray) else value
