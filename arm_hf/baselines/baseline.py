@@ -1,4 +1,15 @@
-"""What the paper's baselines share. `docs/dstc7.md` lists where each departs from its own paper."""
+"""What the paper's baselines share.
+
+All depart from their papers in these ways, and each module names its own further departures.
+
+- They train as `arm-paper` does: AdamW and our loss, in place of their own optimisers and their hinge or binary losses.
+  A fixed scale and offset turn the output into a logit.
+- They start from `arm-paper`'s 200-wide word2vec vectors, learned from the training file. A word that fewer than ten
+  conversations use is unknown, and so is any number of four or more digits.
+- The weights start so that the model compares like words from its first step.
+- A turn or reply over the limit keeps its beginning and its end. Matrices are padded on the right, with zeros.
+- Recurrent layers skip padding. They are torch's, whose GRU applies its reset gate after the recurrent matrix.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""ARC-II (Hu et al., 2014), as MatchZoo builds it."""
+"""ARC-II (Hu et al., 2014), as MatchZoo builds it.
+
+It reads the context's last 160 words, newest first, and the reply's first 50. The first 2-D convolution pads each text
+and not their sum, so it runs once a text. Filters start from the word vectors' principal components.
+"""
 
 from dataclasses import replace
 

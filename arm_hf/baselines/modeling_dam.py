@@ -1,4 +1,7 @@
-"""The deep attention matching network (Zhou et al., 2018)."""
+"""The deep attention matching network (Zhou et al., 2018).
+
+Feed-forward biases are vectors. Similarities are scaled, as in the authors' released code.
+"""
 
 import math
 from dataclasses import replace

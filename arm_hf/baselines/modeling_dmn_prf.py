@@ -1,4 +1,8 @@
-"""DMN with pseudo-relevance feedback (Yang et al., 2018), which searches the glossary."""
+"""DMN with pseudo-relevance feedback (Yang et al., 2018).
+
+It searches the glossary, not AskUbuntu, and appends to a reply the ten commonest words of the ten best entries, up to
+50 words in all. Without a glossary it is DMN.
+"""
 
 from collections.abc import Callable, Sequence
 

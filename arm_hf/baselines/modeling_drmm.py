@@ -1,4 +1,8 @@
-"""The deep relevance matching model (Guo et al., 2016)."""
+"""The deep relevance matching model (Guo et al., 2016).
+
+The context's last 160 words are the query, and the reply's first 50 the document. The last bin counts identical words,
+unknown ones too. IDF is smoothed, and highest for unknown words.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,8 @@
-"""The dual encoder (Lowe et al., 2015)."""
+"""The dual encoder (Lowe et al., 2015).
+
+It has one shared LSTM of 300 units, without peepholes, and reads the last 160 words of the last ten turns, with no mark
+between turns.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,8 @@
-"""The multi-representation fusion network (Tao et al., 2019), with late fusion."""
+"""The multi-representation fusion network (Tao et al., 2019), with late fusion.
+
+The six branches' logits are summed under one loss. Letters are UTF-8 bytes; an unknown word is spelled by its hash, so
+it resembles only itself.
+"""
 
 import math
 from dataclasses import replace

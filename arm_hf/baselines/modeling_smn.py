@@ -1,4 +1,7 @@
-"""The sequential matching network (Wu et al., 2017), in its variant "last"."""
+"""The sequential matching network (Wu et al., 2017), in its variant "last".
+
+The matching vector goes through a tanh, and the accumulator is 50 wide.
+"""
 
 from dataclasses import replace
 

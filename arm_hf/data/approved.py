@@ -39,8 +39,9 @@ _OTHER_WORD = rf"(?:(?!(?:{'|'.join(sorted(NEGATIONS))}) )\S+ )"
 def match_replies(logged: Sequence[str], approved: Sequence[str]) -> list[int | None]:
     """For each logged reply, the index of the approved reply that it is, or None if it was typed freely.
 
-    Placeholders (`{name}`, `{{name}}`, `[NAME]`, `<name>`) may be filled in. Case, punctuation, a greeting, a sign-off
-    and a typo or two don't matter. Exact text always wins.
+    Placeholders (`{name}`, `{{name}}`, `[NAME]`, `<name>`) may be filled in, with three words, or more in a longer
+    reply; a lone placeholder matches only itself. Case, punctuation, a greeting, a sign-off and a typo or two don't
+    matter. Exact text always wins.
     """
     matcher = Matcher(approved)
     matches = {text: matcher.match(text) for text in set(logged)}

@@ -1,4 +1,8 @@
-"""The replies that a desk's agents send again and again."""
+"""The replies that a desk's agents send again and again.
+
+Names, numbers, addresses and words that fewer than ten conversations use become placeholders. An ordinary word does if
+six or more others take its place.
+"""
 
 import hashlib
 from collections import Counter, defaultdict

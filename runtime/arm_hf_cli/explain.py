@@ -12,7 +12,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add("conversation", help=CONVERSATION)
     add("reply", help="the reply's text, or with --bank its id")
     add("--bank", help="a saved bank or a file of replies, whose examples count")
-    add("--beside", metavar="MODEL", help="a second model, such as an SMN, to draw beside the first")
+    add("--beside", metavar="MODEL", help="a second model, such as an SMN, with its own glossary and colour scale")
     add("--output", default="explanation.png", help="the picture's file (default: %(default)s)")
 
 

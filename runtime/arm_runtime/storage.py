@@ -1,4 +1,8 @@
-"""Saves that replace only our own files, and that a kill or a full disk leaves all old or all new."""
+"""Saves that replace only our own files, and that a kill or a full disk leaves all old or all new.
+
+A save locks the folder, writes to a hidden one, marks that complete with one rename, then moves the files into place.
+If it stops before the rename, the old files stay; if after, the next load finishes the move.
+"""
 
 import json
 import os

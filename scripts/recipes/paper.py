@@ -195,7 +195,7 @@ def all_tables(systems: dict[str, System], args: argparse.Namespace) -> dict[str
 
 
 def record(systems: dict[str, System], training: Table) -> None:
-    """Into `docs/results.json`, and so into `docs/paper.md`, which has the paper's ablations from `trial.py`."""
+    """Into `docs/results.json`, and so into `docs/paper.md`. The paper's ablations are left to `trial.py`."""
     rows = [dict(zip(training[0], row, strict=True)) for row in training[1] if row[0] not in ABLATIONS["arm-paper"]]
     brief = [
         {"System": row["System"]}

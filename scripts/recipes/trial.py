@@ -35,7 +35,7 @@ def arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--max_epochs", type=float, default=20, help="for a run that goes on improving")
     parser.add_argument("--processes", type=int, default=1, help="runs side by side; on a GPU each needs 6 GB")
     parser.add_argument("--seconds", type=float, default=math.inf, help="for all; a run that this cuts short says so")
-    parser.add_argument("--record", action="store_true", help="replace the trial's tables in docs/paper.md")
+    parser.add_argument("--record", action="store_true", help="keep the trial's tables in docs/results.json")
     args = parser.parse_args(argv)
     if args.seeds < 2:
         parser.error("a spread needs at least two --seeds")

@@ -85,6 +85,7 @@ class TextPacker(dict[str, bytes]):
     """Tokenises word by word, and remembers a bounded number of words: several times faster than whole texts.
 
     With `match_words`, as in the model's config, unrelated words never look alike for sharing letters or bytes.
+    Chinese and Japanese are then matched by characters, and Thai by triples of letters.
     """
 
     def __init__(self, tokenizer: Any, match_words: bool = False) -> None:
