@@ -11,8 +11,9 @@ from arm_hf.training.augmentation import fill, invented_name
 
 _EMOJI = [chr(code) for code in (*range(0x1F300, 0x1F650), *range(0x1F910, 0x1F930), *range(0x2600, 0x27B0, 3))]
 _PHRASES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-_AGREEMENT = re.compile(r"(yes|yeah|yep|sure|ok|okay|please do|go ahead|sounds (good|great)|that would be)\b", re.I)
+AGREEMENT = re.compile(r"(yes|yeah|yep|sure|ok|okay|please do|go ahead|sounds (good|great)|that would be)\b", re.I)
 _REQUEST = re.compile(r"(please,? |i (want|need|would like) to |i'd like to )(?!not\b|do(n['’]t| not)\b)", re.I)
+_OFFER = re.compile(r"\b(?:(?:shall|should|can|may) (?:i|we)|(?:like|want)(?: me| us)? to) (\w+)", re.I)
 
 
 def with_emoji(text: str) -> str:
@@ -27,9 +28,16 @@ def _phrase(kind: str) -> str:
 def refused(text: str, asked: str) -> str | None:
     """The opposite of `text`, if that agrees to the question `asked` or is a request."""
     if asked.rstrip().endswith("?"):
-        return _phrase("no") if _AGREEMENT.match(text) else None
+        return _phrase("no") if AGREEMENT.match(text) else None
     request = _REQUEST.match(text)
     return request and f"{_phrase('not')} {text[request.end() :]}"
+
+
+def negated(text: str, offer: str) -> str | None:
+    """The opposite of `text`, if that asks for what the question `offer` offers, with the same verb."""
+    wish = text[request.end() :] if (request := _REQUEST.match(text)) else text
+    verb = _OFFER.search(offer)
+    return f"{_phrase('not')} {wish}" if verb and wish.lower().startswith(f"{verb[1].lower()} ") else None
 
 
 def signed(text: str, asides: Sequence[str]) -> str:

@@ -20,6 +20,7 @@ from arm_hf.training.batches import TRAINING_TOKENS, Collator, Rows, Teacher
 from arm_hf.training.calibration import blended, calibrate
 from arm_hf.training.card import Facts, model_card
 from arm_hf.training.corpus import common_tokens
+from arm_hf.training.opposites import with_opposites
 from arm_hf.training.output_dir import Checkpoints, check_free
 from arm_hf.training.presets import PRESETS
 from arm_hf.training.privacy import CommonRows
@@ -50,6 +51,8 @@ def train(
         knowledge = load_knowledge(options.knowledge_file) if options.knowledge_file else None
         rows, examples, replies = read_data(options)
     preset = replace(PRESETS[name], **PRESETS[name].canned) if rows.canned else PRESETS[name]
+    if rows.canned and preset.inputs != "words":
+        rows = Rows(with_opposites(rows.conversations, rows.approved), rows.approved)
     fill_schedule(args, preset, len(rows))
 
     set_seed(args.seed)
