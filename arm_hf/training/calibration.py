@@ -55,11 +55,13 @@ def blended(model: Ranker, memory: Memory, logits: Sequence[np.ndarray], example
 
     of_examples, of_model = minimize(ranking_loss, _USUAL_WEIGHTS, bounds=[(0.1, None), (0.02, None)]).x
     weight, usual = float(_MODEL_DISCOUNT * of_model / of_examples / model.config.score_scale), np.array(Blend()[1:])
-    evidence = Evidence(outputs, *(np.array(part)[:, None] for part in zip(*(one[1:] for one in found), strict=True)))
+    others = (np.array(part)[:, None] for part in zip(*(one[1:] for one in found), strict=True))
+    evidence = Evidence._make([outputs, *others])
     odds, line = model.odds(raw), usual
 
     def loss(line: np.ndarray, top: np.ndarray) -> float:
-        chances = Blend(weight, *line).chances(*(np.take_along_axis(a, top, 1) for a in (outputs, odds)), evidence)
+        top_outputs, top_odds = (np.take_along_axis(part, top, 1) for part in (outputs, odds))
+        chances = Blend(weight, *line).chances(top_outputs, top_odds, evidence)
         # The less the model counts, the better the defaults hold, and a few examples should not undo them.
         unusual = (line - usual) / (0.1 + 1.5 * weight)
         return float(unusual @ unusual / 2 - np.log(np.where(top == 0, chances, 1 - chances) + 1e-4).sum())

@@ -66,6 +66,8 @@ class Contents:
 class ReplyBank(Sequence[Reply]):
     """Made by `model.index` or `model.load_bank`. Safe to rank against while another thread changes it."""
 
+    _contents: Contents
+
     def __init__(self, model: Encoder, replies: Iterable[Reply]) -> None:
         self._model, self._lock = model, threading.RLock()
         if isinstance(replies, ReplyBank):
