@@ -6,6 +6,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from sentence_encoders import SYNONYMS
@@ -17,7 +18,9 @@ import arm_runtime
 from arm_hf.training.run import Options, train
 from arm_hf_cli import main
 from arm_runtime.memory import sentences
+from arm_runtime.memory.recall import Recall
 from arm_runtime.memory.trained import MEMORY_FILE, MEMORY_FILES
+from arm_runtime.text.conversation import to_turns
 
 TEXTS = ["we will refund you", "the parcel is on its way", "reset the password", "we open from nine"]
 APPROVED = [{"id": name, "text": text} for name, text in zip(["pay", 2, 3, 4], TEXTS, strict=True)]
@@ -131,3 +134,19 @@ def test_is_uploaded_only_on_request(folder, model):
 def test_the_checkpoints_own_code_ranks_without_onnxruntime(folder):
     done = subprocess.run([sys.executable, "-c", REMOTE, folder, *TEXTS], capture_output=True, text=True, check=True)
     assert done.stdout.strip() == TEXTS[0] and "onnxruntime is not installed" in done.stderr
+
+
+def test_a_no_is_not_answered_as_the_logs_answer_a_yes(model_folder, tmp_path):
+    def chat(*texts):
+        return [{"role": ("user", "assistant")[turn % 2], "content": text} for turn, text in enumerate(texts)]
+
+    start = ["i want money", "shall we refund you?"]
+    logs = write_chats(tmp_path / "chats.jsonl", [{"messages": chat(*start, "yes thanks", TEXTS[0])}] * 20)
+    (replies := tmp_path / "replies.txt").write_text("\n".join(TEXTS))
+    options = Options(str(logs), str(tmp_path / "model"), replies_file=str(replies))
+    model = train(replace(options, model_name_or_path=str(model_folder)), ["--max_steps", "2"])[0]
+    agreed, refused = (
+        Recall.of_list(model.memory, TEXTS).evidence(to_turns(chat(*start, answer))).outputs
+        for answer in ("yes thanks", "no thank you")
+    )
+    assert agreed[0] > 0.5 and not refused.any()

@@ -3,18 +3,20 @@
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from datasets import Dataset, concatenate_datasets
 
 from arm_hf.evaluation.examples import examples_in
-from arm_hf.training.habits import AGREEMENT, negated
+from arm_hf.training.habits import AGREEMENT, negated, refused
 from arm_hf.training.vocabulary import MIN_CONVERSATIONS
+from arm_runtime.text.conversation import USER, Turn
 
 _REFUSAL = re.compile(r"(no|nope|nah|not now)\b", re.I)
 _AGREED, _USUAL_SHARE = 3, 0.75  # conversations; their share
 _MOST = 40  # for each reply
+_ENOUGH_REFUSALS, _FOR_A_YES = 10, 2
 
 
 def with_opposites(conversations: Dataset, approved: Mapping[str, str]) -> Dataset:
@@ -30,6 +32,21 @@ def with_opposites(conversations: Dataset, approved: Mapping[str, str]) -> Datas
     if not added:
         return conversations
     return concatenate_datasets([conversations, Dataset.from_list(added, conversations.features)])
+
+
+def refusals(contexts: Iterable[list[Turn]]) -> Iterator[list[Turn]]:
+    """Logged contexts with their "yes" made a "no", for the questions that the logs seldom show refused.
+
+    Nobody knows their reply. But a memory without them would answer a "no" as it has seen the "yes" answered.
+    """
+    answers = [(context, context[-2][1]) for context in contexts if len(context) > 1]
+    shown = Counter(asked for context, asked in answers if _REFUSAL.match(context[-1][1]))
+    random.seed(0)
+    for context, asked in answers:
+        for _ in range(min(_FOR_A_YES, _ENOUGH_REFUSALS - shown[asked])):
+            if asked.rstrip().endswith("?") and (refusal := refused(context[-1][1], asked)):
+                shown[asked] += 1
+                yield [*context[:-1], (USER, refusal)]
 
 
 def _offers(conversations: Dataset, approved: Mapping[str, str]) -> Iterator[tuple[str, tuple[str, str]]]:

@@ -4,16 +4,18 @@ import logging
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from datasets import Dataset
 
 from arm_hf.evaluation.examples import Example, examples_in
+from arm_hf.training.opposites import refusals
 from arm_runtime.bank.lessons import lessons_in
 from arm_runtime.bank.reply import Reply, texts_of
 from arm_runtime.memory.features import features_for
 from arm_runtime.memory.regression import MAX_EXAMPLES, Table
-from arm_runtime.memory.trained import Memory, key_of
+from arm_runtime.memory.trained import UNKNOWN_REPLY, Memory, key_of
 from arm_runtime.text.conversation import Turn, to_turns
 
 _MOST_UNUSED = 5_000  # of a longer list, only the replies that have examples are remembered
@@ -45,6 +47,8 @@ class Remembering:
         if len(replies) > _MOST_UNUSED:
             used = {text for _, text in taught}
             replies = [reply for reply, text in zip(replies, texts, strict=True) if text in used]
+        if declined := list(islice(refusals(turns for turns, _ in logged), max(0, MAX_EXAMPLES - len(taught)) // 2)):
+            replies, taught = [*replies, UNKNOWN_REPLY], taught + [(turns, UNKNOWN_REPLY) for turns in declined]
         self._labels = {text: label for label, text in reversed(list(enumerate(texts_of(replies))))}
         self.memory = Memory(features, Table.empty(), list(map(key_of, replies)))
         self.memory = replace(self.memory, table=self._table([*((text, text) for text in self._labels), *taught]))

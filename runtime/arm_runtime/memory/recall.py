@@ -24,6 +24,7 @@ class Recall:
         self._practised = memory.practised.copy() if memory else np.zeros(0, bool)  # by label
         if as_whole:
             self._practised[links.labels[(links.labels >= 0) & ~links.practised]] = False
+        self._unknown = memory.unknown if memory else None
         self._taught = links.labels >= 0
         self._taught[own.labels] = True
         self._untaught = float(1 - self._taught.mean()) if as_whole else 0.0
@@ -49,6 +50,8 @@ class Recall:
         rivals = np.bincount(places, np.concatenate(found.weights))
         second, best = np.sort(np.append(rivals, 0))[-2:].tolist()
         practised = (label := labels[rivals.argmax()]) < self._labels and bool(self._practised[label])
+        if label == self._unknown:  # the examples favour no reply, and the model decides
+            outputs[:] = 0
         return Evidence(outputs, best, second, found.familiarity, found.is_chat, practised)
 
     def contributions(self, turns: Sequence[Turn], row: int) -> list[tuple[int | None, float]]:

@@ -19,6 +19,7 @@ from arm_runtime.memory.sentences import TOKENS_FILE, WEIGHTS_FILES, opened
 
 MEMORY_FILE = "memory.safetensors"
 MEMORY_FILES = MEMORY_FILE, TOKENS_FILE, *WEIGHTS_FILES.values()
+UNKNOWN_REPLY = "\0"  # the text that stands for the reply of examples which only say "not as in the logs"
 _PRACTICE = 5  # examples
 _SERIAL_DIGITS = 4  # an id of no more digits may be only a row's number
 _REWORDED, _REWORDED_IF_NEAREST, _SAME_LIST = 0.7, 0.35, 1 / 3
@@ -85,6 +86,11 @@ class Memory:
         """By text and by id. Replies of one text share a label."""
         by_text = {key.text: label for label, key in reversed(list(enumerate(self.keys)))}
         return by_text, {key.id: by_text[key.text] for key in reversed(self.keys) if key.id}
+
+    @cached_property
+    def unknown(self) -> int | None:
+        """The label of `UNKNOWN_REPLY`."""
+        return self._labels[0].get(_hash(UNKNOWN_REPLY))
 
     @cached_property
     def practised(self) -> np.ndarray:
