@@ -162,8 +162,8 @@ class Steps:
         """A question that stands alone, its answer, and another reply on the same subject."""
         source = random.choice(["tools", "tools", "desks", UBUNTU, UBUNTU, "pretraining/schema-guided"])
         if source == "desks":
-            right, wrong = random.sample(random.choice(list(self.material.desks.values())), 2)
-            return example([random.choice(right["examples"]), right["text"]], [wrong["text"]])
+            reply, other = random.sample(random.choice(list(self.material.desks.values())), 2)
+            return example([random.choice(reply["examples"]), reply["text"]], [other["text"]])
         if source != "tools":
             texts = random.choice(self.material.openings[source])
             return example(texts[:2], texts[3:])
