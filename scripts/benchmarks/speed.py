@@ -35,11 +35,11 @@ LARGE = "Top 10 of 120,000"
 class BiEncoder:
     """Exact search over unit vectors. The query is the last ten turns, newest first, cut at 128 tokens."""
 
-    def __init__(self, encode: Encode) -> None:
-        self.index = encode
+    def __init__(self, encode: Encode, separator: str = " [SEP] ") -> None:
+        self.index, self.separator = encode, separator
 
     def rank(self, chat: Chat, replies: Any, top_k: int) -> list[dict[str, Any]]:
-        query = " [SEP] ".join(message["content"] for message in chat[::-1][:10])
+        query = self.separator.join(message["content"] for message in chat[::-1][:10])
         if isinstance(replies, list):
             vectors = self.index([query, *replies])
             scores = vectors[1:] @ vectors[0]
@@ -84,7 +84,7 @@ def build(name: str, source: str | None) -> Any:
         from model2vec import StaticModel
 
         model = StaticModel.from_pretrained(str(source), normalize=True, quantize_to="float32")
-        return BiEncoder(partial(model.encode, max_length=128, use_multiprocessing=False))
+        return BiEncoder(partial(model.encode, max_length=128, use_multiprocessing=False), " ")
     if name == TORCH_PEER:
         from arm_hf.evaluation.peers import bi_encoder
 
