@@ -84,6 +84,7 @@ def build(name: str, source: str | None) -> Any:
         from model2vec import StaticModel
 
         model = StaticModel.from_pretrained(str(source), normalize=True, quantize_to="float32")
+        model.tokenizer.no_padding()  # it keeps MiniLM's, and would average the padding in
         return BiEncoder(partial(model.encode, max_length=128, use_multiprocessing=False), " ")
     if name == TORCH_PEER:
         from arm_hf.evaluation.peers import bi_encoder
