@@ -60,9 +60,8 @@ class Wordings:
                 first, end = (line.count(" ", 0, offset) for offset in match.span(number))
                 cuts += [found[first][1], found[end - 1][2]]
                 slot[text[cuts[-2] : cuts[-1]]].update(groups)
-            spellings[tuple(map(text.__getitem__, map(slice, cuts[::2], [*cuts[1::2], None], strict=False)))] += len(
-                groups
-            )
+            bounds = zip(cuts[::2], [*cuts[1::2], None], strict=False)
+            spellings[tuple(text[start:stop] for start, stop in bounds)] += len(groups)
         fixed = spellings.most_common(1)[0][0]
         return "".join(part + slot for part, slot in zip(fixed, [*map(_slot_text, values), ""], strict=True)).strip()
 

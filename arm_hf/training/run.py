@@ -52,7 +52,8 @@ def train(
         rows, examples, replies = read_data(options)
     preset = replace(PRESETS[name], **PRESETS[name].canned) if rows.canned else PRESETS[name]
     if rows.canned and preset.inputs != "words":
-        rows = Rows(with_opposites(rows.conversations, rows.approved), rows.approved)
+        conversations = with_opposites(rows.conversations, rows.approved)
+        rows = rows if conversations is rows.conversations else Rows(conversations, rows.approved)
     fill_schedule(args, preset, len(rows))
 
     set_seed(args.seed)

@@ -23,12 +23,12 @@ def skip_gram(tokens: Tokens, vocabulary: int, width: int) -> Tensor:
     words = ((torch.rand(vocabulary, width, generator=draw) - 0.5) / width).requires_grad_()
     contexts = torch.zeros(vocabulary, width, requires_grad=True)
     optimizer = torch.optim.Adagrad([words, contexts], _RATE, initial_accumulator_value=0.01)
-    nearness = torch.arange(_WINDOW, 0, -1.0)
+    nearness, noisiness = torch.arange(_WINDOW, 0, -1.0), counts**0.75
     for _ in range(max(_MIN_STEPS, _PAIRS_A_TOKEN * len(ids) // _BATCH)):
         first = torch.randint(len(ids), (_BATCH,), generator=draw)
         second = (first + 1 + nearness.multinomial(_BATCH, True, generator=draw)) % len(ids)
         pairs = torch.stack([first, second])[:, owner[first] == owner[second]]
-        noise = (counts**0.75).multinomial(_SHARED_NEGATIVES, True, generator=draw)
+        noise = noisiness.multinomial(_SHARED_NEGATIVES, True, generator=draw)
         centres = embedding(ids[pairs.flatten()], words, sparse=True)
         near, far = (embedding(some, contexts, sparse=True) for some in (ids[pairs.flip(0).flatten()], noise))
         unlikely = logsigmoid(-centres @ far.T).sum() * _NEGATIVES / _SHARED_NEGATIVES
